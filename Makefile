@@ -1,0 +1,77 @@
+# `make`, `make install` and `make installcheck` work as for any extension; PG_CONFIG picks the server.
+PG_CONFIG ?= pg_config
+export PG_CONFIG
+
+# The tasks install what is missing first, so they must not need pg_config.
+TASKS = demo test lint bench
+
+ifeq ($(filter-out $(TASKS),$(or $(MAKECMDGOALS),all)),)
+
+.PHONY: $(TASKS)
+$(TASKS):
+	@scripts/setup $@
+	@scripts/$@ $(ARGS)
+
+else
+
+EXTENSION = scd2
+MODULE_big = scd2
+DATA = $(wildcard scd2--*.sql)
+
+SOURCES = $(sort $(wildcard src/*.cpp src/*/*.cpp))
+OBJS = $(SOURCES:.cpp=.o)
+
+REGRESS := $(sort $(basename $(notdir $(wildcard sql/*.sql))))
+REGRESS_OPTS = --load-extension=scd2 --encoding=UTF8
+ISOLATION := $(sort $(basename $(notdir $(wildcard specs/*.spec))))
+ISOLATION_OPTS = --load-extension=scd2
+
+# Naming tests of one kind runs only those.
+ifeq ($(origin REGRESS),command line)
+ISOLATION =
+else ifeq ($(origin ISOLATION),command line)
+REGRESS =
+endif
+
+COMMON_CXXFLAGS = -std=c++20 -Wall -Wextra $(if $(CI),-Werror)
+# ereport() unwinds with longjmp, which C++ exceptions cannot be mixed with.
+MODULE_CXXFLAGS = $(COMMON_CXXFLAGS) -fno-exceptions -fno-rtti
+PG_CXXFLAGS = $(MODULE_CXXFLAGS) -MMD -MP $(COPT)
+PG_CPPFLAGS = -Isrc -isystem $(includedir_server) -DXXH_INLINE_ALL
+SHLIB_LINK = -lstdc++
+EXTRA_CLEAN = build $(OBJS:.o=.d)
+
+# The bitcode rule ignores PG_CXXFLAGS, and the JIT has nothing to inline here.
+override with_llvm = no
+
+PGXS := $(shell $(PG_CONFIG) --pgxs)
+ifeq ($(wildcard $(PGXS)),)
+$(error PostgreSQL's server development files are missing: install them, set PG_CONFIG, or run `make demo`)
+endif
+include $(PGXS)
+
+-include $(OBJS:.o=.d)
+
+# Another server or other flags rebuild everything.
+BUILD_SETTINGS = $(VERSION) $(CXX) $(CXXFLAGS) $(CPPFLAGS)
+$(OBJS): build/settings
+build/settings: FORCE
+	@mkdir -p build
+	@echo '$(BUILD_SETTINGS)' | cmp -s - $@ || echo '$(BUILD_SETTINGS)' >$@
+
+# The rules need no server, so their tests are an ordinary program.
+UNIT_SOURCES = $(wildcard test/unit/*.cpp) src/snapshot/decide.cpp
+build/unit: $(UNIT_SOURCES) $(wildcard src/*.h* src/*/*.h* test/unit/*.h*) build/settings
+	$(CXX) $(COMMON_CXXFLAGS) -O1 -g $(COPT) -Isrc $(UNIT_SOURCES) -lgtest_main -lgtest -pthread -o $@
+
+unit: build/unit
+	build/unit --gtest_brief=1
+
+TIDY = $(addprefix tidy/,$(SOURCES) $(wildcard test/unit/*.cpp))
+tidy: $(TIDY)
+$(TIDY): tidy/%:
+	clang-tidy --quiet $* -- $(MODULE_CXXFLAGS) $(CPPFLAGS)
+
+.PHONY: FORCE unit tidy $(TIDY)
+
+endif
