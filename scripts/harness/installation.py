@@ -1,0 +1,74 @@
+"""A private PostgreSQL installation that holds this checkout's build of the extension."""
+
+import fcntl
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.system import CHECKOUT, run, scratch_directory
+
+# These find the rest of the installation from their own real path, so a link would lead them back out.
+RELOCATED_PROGRAMS = ("postgres", "initdb", "pg_ctl", "pg_upgrade")
+
+
+@dataclass(frozen=True)
+class Installation:
+    bindir: Path
+    pkglibdir: Path
+    sharedir: Path
+    major_version: int
+
+    def has_extension(self, name: str) -> bool:
+        return (self.sharedir / "extension" / f"{name}.control").exists()
+
+
+@contextmanager
+def staged(pg_config: str | None = None, cmake_build: Path | None = None) -> Iterator[Installation]:
+    """Build the extension, and install it in a temporary mirror of the server that `pg_config` names."""
+    pg_config = pg_config or os.environ.get("PG_CONFIG", "pg_config")
+    *paths, version = run(pg_config, "--bindir", "--pkglibdir", "--sharedir", "--version").splitlines()
+    bindir, pkglibdir, sharedir = originals = [Path(path) for path in paths]
+    root = scratch_directory("install")
+
+    def mirror(path: Path) -> Path:
+        return root / path.relative_to("/")
+
+    try:
+        # Installing comes first, so that nothing is ever written through a link.
+        _install(pg_config, bindir, cmake_build, root)
+        mirror(bindir).mkdir(parents=True)
+        for program in RELOCATED_PROGRAMS:
+            shutil.copy(bindir / program, mirror(bindir))
+        run("chmod", "-R", "a+rX", root)
+        for original in originals:
+            _link_missing(original, mirror(original))
+        # A server outside the system's directories finds its shared libraries beside bin.
+        _link_missing(bindir.parent, mirror(bindir.parent))
+        major_version = int(version.split()[1][:2])
+        yield Installation(mirror(bindir), mirror(pkglibdir), mirror(sharedir), major_version)
+    finally:
+        shutil.rmtree(root)
+
+
+def _install(pg_config: str, bindir: Path, cmake_build: Path | None, root: Path) -> None:
+    # A server that brings its own compiler keeps it in bin.
+    environment = os.environ | {"DESTDIR": str(root), "PATH": f"{bindir}:{os.environ['PATH']}"}
+    if cmake_build:
+        run("cmake", "--install", cmake_build, env=environment)
+        return
+    # Parallel test workers share the checkout's object files.
+    with (CHECKOUT / "Makefile").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        run("make", "-s", "-j2", "-C", CHECKOUT, "install", f"PG_CONFIG={pg_config}", env=environment)
+
+
+def _link_missing(original: Path, mirror: Path) -> None:
+    for entry in original.iterdir():
+        twin = mirror / entry.name
+        if not os.path.lexists(twin):
+            twin.symlink_to(entry)
+        elif twin.is_dir() and not twin.is_symlink():
+            _link_missing(entry, twin)

@@ -1,0 +1,53 @@
+from contextlib import ExitStack
+
+import pytest
+
+from harness.cluster import Cluster
+from harness.database import fresh_database
+from harness.installation import staged
+from harness.system import isolate_process
+
+pytest.register_assert_rewrite("support")
+
+
+def pytest_configure():
+    isolate_process()
+
+
+@pytest.fixture(scope="session")
+def installation():
+    """The server that PG_CONFIG names, with this checkout's build."""
+    with staged() as installation:
+        yield installation
+
+
+@pytest.fixture(scope="session")
+def cluster(installation):
+    """Shared by all tests. One that restarts or reconfigures a server takes `new_cluster` instead."""
+    with Cluster(installation) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def new_cluster(installation):
+    """Starts a cluster that lasts for one test. Takes the arguments of `Cluster`."""
+    with ExitStack() as stack:
+
+        def start(settings=None, installation=installation, **options):
+            return stack.enter_context(Cluster(installation, settings, **options))
+
+        yield start
+
+
+@pytest.fixture
+def database(cluster):
+    """A database of the test's own, with the extension."""
+    with fresh_database(cluster) as database:
+        yield database
+
+
+@pytest.fixture
+def conn(database):
+    """A superuser's connection to `database`, in autocommit mode."""
+    with database.connect() as conn:
+        yield conn
