@@ -1,0 +1,89 @@
+"""Real dbt, run in this process so that its start-up is paid once."""
+
+import contextlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from dbt.cli.main import dbtRunner
+
+from harness.cluster import SUPERUSER
+from harness.database import Database
+
+os.environ["DO_NOT_TRACK"] = "1"
+
+
+class DbtError(Exception):
+    """A dbt command failed. The message holds what dbt reported."""
+
+
+class DbtProject:
+    """A dbt project in `directory` that builds into one schema. It is parsed again only after an edit."""
+
+    def __init__(
+        self,
+        directory: Path,
+        database: Database,
+        *,
+        schema: str = "public",
+        user: str = SUPERUSER,
+        threads: int = 1,
+    ) -> None:
+        self.directory = directory
+        self._manifest: Any = None
+        output = {
+            "type": "postgres",
+            "host": database.cluster.host,
+            "port": database.cluster.port,
+            "dbname": database.name,
+            "schema": schema,
+            "user": user,
+            "password": "",
+            "threads": threads,
+        }
+        # JSON is YAML.
+        self.write("profiles.yml", json.dumps({"local": {"target": "local", "outputs": {"local": output}}}))
+        project = {"name": "project", "profile": "local", "flags": {"send_anonymous_usage_stats": False}}
+        self.write("dbt_project.yml", json.dumps(project))
+
+    def write(self, path: str, text: str) -> None:
+        file = self.directory / path
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text)
+        self._manifest = None
+
+    def add_package(self, name: str, package: Path) -> None:
+        """Install a local package the way that `dbt deps` does: as a link."""
+        link = self.directory / "dbt_packages" / name
+        link.parent.mkdir(exist_ok=True)
+        link.symlink_to(package)
+        self._manifest = None
+
+    def add_snapshot(self, name: str, query: str, **config: Any) -> None:
+        settings = ", ".join(f"{setting}={given!r}" for setting, given in config.items())
+        body = f"{{% snapshot {name} %}}\n{{{{ config({settings}) }}}}\n{query}\n{{% endsnapshot %}}\n"
+        self.write(f"snapshots/{name}.sql", body)
+
+    def run(self, *arguments: str) -> Any:
+        """Run a dbt command, such as `run("build", "--empty")`, and return its result."""
+        self._manifest = self._manifest or self._invoke("parse")
+        return self._invoke(*arguments)
+
+    def snapshot(self, *names: str) -> float:
+        """Take the named snapshots. Returns dbt's own seconds for executing them."""
+        results = self.run("snapshot", "--select", *names).results
+        if len(results) != len(names):
+            raise DbtError(f"asked for {names}, but dbt ran {len(results)} snapshots")
+        timings = [timing for result in results for timing in result.timing if timing.name == "execute"]
+        return float(sum((timing.completed_at - timing.started_at).total_seconds() for timing in timings))
+
+    def _invoke(self, *arguments: str) -> Any:
+        quiet = ("--log-level=none", "--log-level-file=none", "--no-write-json", "--no-version-check")
+        paths = (f"--project-dir={self.directory}", f"--profiles-dir={self.directory}")
+        with contextlib.chdir(self.directory):
+            outcome = dbtRunner(manifest=self._manifest).invoke([*arguments, *quiet, *paths])
+        if not outcome.success:
+            messages = [str(result.message) for result in getattr(outcome.result, "results", [])]
+            raise DbtError("\n".join(messages) or str(outcome.exception))
+        return outcome.result
