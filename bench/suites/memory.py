@@ -1,0 +1,84 @@
+"""Peak memory and cost per row at 1 and 10 million rows; --workloads 1m,50m for more. Only when named."""
+
+import contextlib
+import re
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
+
+from bench.engines import Scd2
+from bench.race import race
+from bench.report import Table, duration, ratio, verdict
+from bench.session import TUNED, Bench
+from bench.workload import Workload
+from harness.database import rows
+
+DEFAULT = False
+
+BUDGET_MB = 64
+ALLOWANCE_MB = 64
+COST_GOAL = 1.5
+SAMPLE_SECONDS = 0.02
+
+# Without the recent-rows finder, every run has to fingerprint both sides in full.
+SETTINGS = {**TUNED, "maintenance_work_mem": f"{BUDGET_MB}MB", "work_mem": "4MB", "scd2.recent_rows": "off"}
+WORKLOADS = [
+    Workload("1m", "1% updated", 1_000_000, settings=SETTINGS),
+    Workload("10m", "1% updated", 10_000_000, settings=SETTINGS, max_repeats=3),
+    Workload("50m", "1% updated", 50_000_000, settings=SETTINGS, max_repeats=1),
+]
+
+
+def private_megabytes(pid: int) -> float:
+    """Resident memory apart from shared buffers and program text. Nothing, once the process has gone."""
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        if found := re.search(r"RssAnon:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text()):
+            return int(found[1]) / 1024
+    return 0
+
+
+def watched(peaks: list[float]) -> type[Scd2]:
+    """An engine that appends to `peaks` the most that each run's backend and its workers held."""
+
+    class Watched(Scd2):
+        def run(self) -> float:
+            processes = "SELECT pid FROM pg_stat_activity WHERE %s IN (pid, leader_pid)"
+            backend = self.conn.info.backend_pid
+            peak = 0.0
+            with self.database.connect() as observer, ThreadPoolExecutor() as pool:
+                running = pool.submit(super().run)
+                while True:
+                    peak = max(
+                        peak, sum(private_megabytes(pid) for (pid,) in rows(observer, processes, backend))
+                    )
+                    if wait([running], SAMPLE_SECONDS).done:
+                        peaks.append(peak)
+                        return running.result()
+
+    return Watched
+
+
+def run(bench: Bench) -> Table:
+    header = ["name", "rows", "run", "per row", "against the first", "peak of first load", "peak of a run"]
+    table = Table(f"Memory, with maintenance_work_mem at {BUDGET_MB} MB", header)
+    limit = BUDGET_MB + ALLOWANCE_MB
+    costs = []
+    for workload in WORKLOADS:
+        if not bench.wants(workload.name, by_default=workload.name != "50m"):
+            continue
+        peaks: list[float] = []
+        result = race(bench, workload, [watched(peaks)])
+        costs.append(result.seconds["scd2"] / result.workload.rows)
+        table.rows.append(
+            [
+                workload.name,
+                f"{result.workload.rows:,}",
+                duration(result.seconds["scd2"]),
+                f"{costs[-1] * 1e9:.0f} ns",
+                ratio(costs[-1], costs[0], at_most=COST_GOAL if workload.name == "10m" else None),
+                *(
+                    f"{peak:.0f} MB ({verdict(peak <= limit)} {limit} MB)"
+                    for peak in (peaks[0], max(peaks[1:]))
+                ),
+            ]
+        )
+    return table
