@@ -42,6 +42,8 @@ def staged(pg_config: str | None = None, cmake_build: Path | None = None) -> Ite
         mirror(bindir).mkdir(parents=True)
         for program in RELOCATED_PROGRAMS:
             shutil.copy(bindir / program, mirror(bindir))
+        if (bindir.parent / "conda-meta").exists():
+            _repoint(mirror(bindir) / "postgres", {path: mirror(path) for path in (pkglibdir, sharedir)})
         run("chmod", "-R", "a+rX", root)
         for original in originals:
             _link_missing(original, mirror(original))
@@ -63,6 +65,18 @@ def _install(pg_config: str, bindir: Path, cmake_build: Path | None, root: Path)
     with (CHECKOUT / "Makefile").open() as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         run("make", "-s", "-j2", "-C", CHECKOUT, "install", f"PG_CONFIG={pg_config}", env=environment)
+
+
+def _repoint(program: Path, moves: dict[Path, Path]) -> None:
+    """Rewrite paths inside a program from conda, in the padding that conda left when it did the same.
+
+    That first rewrite stops a server from noticing for itself that it has been moved.
+    """
+    image = program.read_bytes()
+    for old, new in moves.items():
+        replacement = b"\0%b\0" % bytes(new)
+        image = image.replace((b"\0%b" % bytes(old)).ljust(len(replacement), b"\0"), replacement)
+    program.write_bytes(image)
 
 
 def _link_missing(original: Path, mirror: Path) -> None:
