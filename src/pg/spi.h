@@ -1,0 +1,67 @@
+// Running SQL.
+#pragma once
+
+#include "pg/text.h"
+
+namespace scd2::pg {
+
+// Runs `body` connected to SPI. All that it allocates is freed afterwards.
+void with_spi(Callback<void()> body);
+
+// A statement's $n. A null string is SQL's NULL.
+struct Parameter {
+    Oid type;
+    Datum value;
+    bool null;
+
+    Parameter(Oid type, Datum value, bool null = false) : type(type), value(value), null(null) {}
+    Parameter(const char *text) : Parameter(TEXTOID, text ? CStringGetTextDatum(text) : 0, !text) {}
+    Parameter(const Strings &strings) : Parameter(TEXTARRAYOID, text_array(strings)) {}
+    Parameter(int64 number) : Parameter(INT8OID, Int64GetDatum(number)) {}
+    Parameter(Oid oid) : Parameter(OIDOID, ObjectIdGetDatum(oid)) {}
+    Parameter(bool flag) : Parameter(BOOLOID, BoolGetDatum(flag)) {}
+
+    static Parameter time(TimestampTz time) { return {TIMESTAMPTZOID, TimestampTzGetDatum(time)}; }
+};
+
+using Parameters = std::initializer_list<Parameter>;
+
+// A small result, held in memory. Rows and columns count from 0.
+struct Result {
+    int64 count; // rows returned or written
+    SPITupleTable *table;
+
+    std::optional<Datum> value(int64 row, int column) const;
+    const char *text(int64 row, int column) const;
+    Strings texts(int column) const;
+};
+
+// Runs one statement, which sees all that the transaction has done so far.
+Result run(const char *sql, Parameters parameters = {});
+// The same for a fixed statement, whose plan is kept in `plan` for the rest of the session.
+Result run_kept(SPIPlanPtr &plan, const char *sql, Parameters parameters);
+
+// Called in a memory context that is reset after each row. It must not call SPI.
+using RowHandler = Callback<void(TupleTableSlot *)>;
+
+// A query that has been analyzed, so that the relations it names are locked.
+class Select {
+public:
+    explicit Select(const char *sql);
+
+    TupleDesc columns() const;
+    // What the query reads, views and the relations behind them included.
+    List *relations() const;
+    // Planning also locks the partitions that will be read.
+    PlannedStmt *plan() const;
+    // Runs under the active snapshot, holding no rows in memory.
+    void stream(RowHandler handler) const;
+
+private:
+    SPIPlanPtr prepared_;
+};
+
+// Makes `rows` readable as the table `name` until with_spi() ends.
+void register_rows(const char *name, TupleDesc columns, Tuplestorestate *rows);
+
+} // namespace scd2::pg

@@ -1,0 +1,22 @@
+// Snapshots, locks and subtransactions.
+#pragma once
+
+#include "pg/memory.h"
+
+namespace scd2::pg {
+
+// Waits for an exclusive lock on a name, held until the transaction ends. It blocks no access to any
+// relation, and cannot collide with the advisory locks that users take.
+void lock_name(const char *name);
+
+// Runs `body` with an active snapshot that, under READ COMMITTED, is taken now.
+void with_new_snapshot(Callback<void()> body);
+
+// Raises 40001 if the transaction's snapshot predates the relation as it is now: after a TRUNCATE or a
+// rewrite it would look empty.
+void check_snapshot_covers(Oid relid);
+
+// Runs `body` in a subtransaction and returns its id, which no other write of the transaction carries.
+TransactionId in_subtransaction(Callback<void()> body);
+
+} // namespace scd2::pg

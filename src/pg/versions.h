@@ -1,0 +1,105 @@
+// Every difference between the supported major versions of the server.
+#pragma once
+
+#include "pg/server.h"
+
+extern "C" {
+#include "access/genam.h"
+#include "access/tableam.h"
+#include "nodes/nodeFuncs.h"
+#include "utils/acl.h"
+}
+
+#if PG_VERSION_NUM < 150000
+#error "scd2 needs PostgreSQL 15 or later"
+#endif
+
+namespace scd2::pg {
+
+#if PG_VERSION_NUM >= 160000
+using TreeWalker = tree_walker_callback;
+#else
+using TreeWalker = bool (*)();
+#endif
+
+inline TreeWalker as_walker(bool (*walker)(Node *, void *)) {
+    return reinterpret_cast<TreeWalker>(reinterpret_cast<void (*)()>(walker));
+}
+
+inline bool walk_expression(Node *node, bool (*walker)(Node *, void *), void *context) {
+    return expression_tree_walker(node, as_walker(walker), context);
+}
+
+inline bool walk_query(Query *query, bool (*walker)(Node *, void *), void *context) {
+    return query_tree_walker(query, as_walker(walker), context, 0);
+}
+
+inline bool owns_relation(Oid relid) {
+#if PG_VERSION_NUM >= 160000
+    return object_ownercheck(RelationRelationId, relid, GetUserId());
+#else
+    return pg_class_ownercheck(relid, GetUserId());
+#endif
+}
+
+// Changes whenever the relation is rewritten or truncated.
+inline Oid file_number(Relation relation) {
+#if PG_VERSION_NUM >= 160000
+    return relation->rd_locator.relNumber;
+#else
+    return relation->rd_node.relNode;
+#endif
+}
+
+inline IndexScanDesc begin_whole_index_scan(Relation heap, Relation index, Snapshot snapshot) {
+#if PG_VERSION_NUM >= 180000
+    IndexScanDesc scan = index_beginscan(heap, index, snapshot, nullptr, 0, 0);
+#else
+    IndexScanDesc scan = index_beginscan(heap, index, snapshot, 0, 0);
+#endif
+    index_rescan(scan, nullptr, 0, nullptr, 0);
+    return scan;
+}
+
+// Makes `entry` the executor's only relation. The caller has checked privileges.
+inline void init_single_range_table(EState *estate, RangeTblEntry *entry) {
+#if PG_VERSION_NUM >= 180000
+    ExecInitRangeTable(estate, list_make1(entry), NIL, bms_make_singleton(1));
+#elif PG_VERSION_NUM >= 160000
+    ExecInitRangeTable(estate, list_make1(entry), NIL);
+#else
+    ExecInitRangeTable(estate, list_make1(entry));
+#endif
+}
+
+inline void insert_index_entries(ResultRelInfo *target, TupleTableSlot *row, EState *estate) {
+#if PG_VERSION_NUM >= 160000
+    ExecInsertIndexTuples(target, row, estate, false, false, nullptr, NIL, false);
+#else
+    ExecInsertIndexTuples(target, row, estate, false, false, nullptr, NIL);
+#endif
+}
+
+// Replaces the row at `tid` with `row`, in the table and in its indexes.
+inline TM_Result update_row(ResultRelInfo *target, ItemPointer tid, TupleTableSlot *row, EState *estate) {
+    TM_FailureData failure;
+    LockTupleMode lock;
+#if PG_VERSION_NUM >= 160000
+    TU_UpdateIndexes indexes = TU_None;
+#else
+    bool indexes = false;
+#endif
+    TM_Result result =
+        table_tuple_update(target->ri_RelationDesc, tid, row, estate->es_output_cid, estate->es_snapshot,
+                           InvalidSnapshot, true, &failure, &lock, &indexes);
+    if (result != TM_Ok || !indexes || target->ri_NumIndices == 0)
+        return result;
+#if PG_VERSION_NUM >= 160000
+    ExecInsertIndexTuples(target, row, estate, false, false, nullptr, NIL, indexes == TU_Summarizing);
+#else
+    insert_index_entries(target, row, estate);
+#endif
+    return result;
+}
+
+} // namespace scd2::pg
