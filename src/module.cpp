@@ -1,0 +1,31 @@
+// Loading the library, and the casts behind the argument types.
+#include "pg/time.h"
+#include "snapshot/recent_rows.h"
+
+extern "C" {
+#include "utils/guc.h"
+
+PG_MODULE_MAGIC;
+
+PGDLLEXPORT void _PG_init(void); // NOLINT(bugprone-reserved-identifier)
+}
+
+void _PG_init(void) { // NOLINT(bugprone-reserved-identifier)
+    DefineCustomBoolVariable("scd2.recent_rows", "Lets a run skip the rows that the previous run has seen.",
+                             "It changes only how long a run takes.", &scd2::snapshot::recent_rows_enabled,
+                             true, PGC_USERSET, 0, nullptr, nullptr, nullptr);
+    MarkGUCPrefixReserved("scd2");
+}
+
+// The text of an array or a time, the same in every session.
+SQL_FUNCTION(scd2_argument_text) {
+    Oid output;
+    bool varlena;
+    Oid *types;
+    int count;
+    get_func_signature(fcinfo->flinfo->fn_oid, &types, &count);
+    getTypeOutputInfo(types[0], &output, &varlena);
+    const char *text = nullptr;
+    scd2::pg::with_fixed_output([&] { text = OidOutputFunctionCall(output, PG_GETARG_DATUM(0)); });
+    PG_RETURN_TEXT_P(cstring_to_text(text));
+}

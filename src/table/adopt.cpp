@@ -1,0 +1,131 @@
+#include "table/adopt.h"
+
+#include "pg/spi.h"
+#include "pg/transaction.h"
+
+extern "C" {
+#include "access/table.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_collation.h"
+#include "catalog/pg_inherits.h"
+#include "storage/lmgr.h"
+}
+
+namespace scd2::table {
+namespace {
+
+void create_schema_if_missing(const char *schema) {
+    auto missing = [&] {
+        return !pg::same(schema, "pg_temp") && !OidIsValid(get_namespace_oid(schema, true));
+    };
+    if (!missing())
+        return;
+    // First runs on different tables may both want it.
+    pg::lock_name(psprintf("schema %s", schema));
+    if (missing())
+        pg::run(psprintf("CREATE SCHEMA %s", quote_identifier(schema)));
+}
+
+// Without one, a publication would forbid closing a version. A partial index cannot be the identity, and a
+// unique index on dbt_scd_id would stop dbt, which repeats ids.
+void ensure_replica_identity(Oid relid) {
+    ListCell *cell;
+    foreach (cell, find_all_inheritors(relid, NoLock, nullptr)) {
+        Relation leaf = table_open(lfirst_oid(cell), NoLock);
+        bool lacks = leaf->rd_rel->relkind == RELKIND_RELATION &&
+                     leaf->rd_rel->relreplident != REPLICA_IDENTITY_FULL &&
+                     !OidIsValid(RelationGetReplicaIndex(leaf));
+        table_close(leaf, NoLock);
+        if (lacks)
+            pg::run(psprintf("ALTER TABLE %s REPLICA IDENTITY FULL", pg::relation_sql(lfirst_oid(cell))));
+    }
+}
+
+void check_zone_known(const History &history, const LayoutOptions &options) {
+    auto zoneless = [&](Meta meta) { return history.column(meta)->type != TIMESTAMPTZOID; };
+    if (options.time_zone ||
+        !(zoneless(Meta::updated_at) || zoneless(Meta::valid_from) || zoneless(Meta::valid_to)))
+        return;
+    if (pg::run(psprintf("SELECT FROM %s LIMIT 1", history.sql)).count > 0)
+        ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+                errmsg("the time zone of the times in %s is not known", history.sql),
+                errdetail("Its time columns have no zone."),
+                errhint("Give the zone of the sessions that wrote it, probably time_zone => %s.",
+                        quote_literal_cstr(pg_get_timezone_name(session_timezone))));
+}
+
+void check_open_end_known(const History &history) {
+    const char *end = nullptr;
+    pg::with_fixed_settings([&] {
+        pg::Result far = pg::run(pg::fill(R"(
+            SELECT {valid_to} FROM {table}
+            WHERE {valid_to} > now() + interval '1 year' AND NOT {open}
+            GROUP BY 1 ORDER BY count(*) DESC LIMIT 1)",
+                                          {{"table", history.sql},
+                                           {"valid_to", history.meta_sql(Meta::valid_to)},
+                                           {"open", history.is_open_sql()}}));
+        if (far.count > 0)
+            end = far.text(0, 0);
+    });
+    if (end)
+        ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+                errmsg("%s has versions that end over a year from now", history.sql),
+                errhint("If those are open, give valid_to_current => %s.", quote_literal_cstr(end)));
+}
+
+} // namespace
+
+pg::Columns meta_columns(const History &history, bool tombstones) {
+    const MetaNames &names = history.layout.meta;
+    pg::Columns columns{{names[Meta::scd_id], TEXTOID, -1, DEFAULT_COLLATION_OID},
+                        {names[Meta::updated_at], history.scale.type},
+                        {names[Meta::valid_from], history.scale.type},
+                        {names[Meta::valid_to], history.scale.type}};
+    if (tombstones)
+        columns.push({names[Meta::is_deleted], TEXTOID, -1, DEFAULT_COLLATION_OID});
+    return columns;
+}
+
+Oid find_namesake(const RangeVar *name) {
+    pg::Result similar{};
+    pg::with_fixed_settings([&] {
+        similar = pg::run(R"(
+            SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+            WHERE c.relkind IN ('r', 'p')
+              AND lower(c.relname::text COLLATE "default") = lower($2)
+              AND lower(n.nspname::text COLLATE "default") = lower($1))",
+                          {name->schemaname, name->relname});
+    });
+    for (int64 row = 0; row < similar.count; row++) {
+        Oid relid = DatumGetObjectId(similar.value(row, 0).value_or(0));
+        LockRelationOid(relid, AccessShareLock);
+        if (is_history_table(relid))
+            return relid;
+    }
+    return InvalidOid;
+}
+
+Oid create_table(const RangeVar *name, const History &history) {
+    create_schema_if_missing(name->schemaname);
+    pg::Strings definitions =
+        history.all_columns.map([](const pg::Column &column) { return column.definition_sql(); });
+    pg::run(psprintf("CREATE TABLE %s (%s)", history.sql, pg::join(definitions)));
+    return RangeVarGetRelid(name, AccessExclusiveLock, false);
+}
+
+void check_nothing_to_guess(const History &history, const LayoutOptions &options) {
+    check_zone_known(history, options);
+    check_open_end_known(history);
+}
+
+void adopt(History &history, const Key &key) {
+    if (!history.layout.id)
+        history.layout.id = new_layout_id();
+    Layout layout = history.layout;
+    layout.key = key.sql(history.relid);
+    write_layout(history.relid, layout);
+    ensure_replica_identity(history.relid);
+    history = History::describe(history.relid);
+}
+
+} // namespace scd2::table

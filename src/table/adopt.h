@@ -1,0 +1,23 @@
+// Making a history table: creating one, or taking over one that dbt or its owner made.
+#pragma once
+
+#include "table/history.h"
+
+namespace scd2::table {
+
+// dbt's meta columns, in dbt's order and with the types that a new table gives them.
+pg::Columns meta_columns(const History &history, bool tombstones);
+
+// The history table whose name differs from this qualified one only in letter case, or InvalidOid.
+Oid find_namesake(const RangeVar *name);
+
+// Creates an empty table with history.all_columns, and its schema if need be.
+Oid create_table(const RangeVar *name, const History &history);
+
+// Refuses a takeover that would have to guess a part of the layout. It reads the table.
+void check_nothing_to_guess(const History &history, const LayoutOptions &options);
+
+// Stores the layout, under a new id if it has none, and gives the table a replica identity.
+void adopt(History &history, const Key &key);
+
+} // namespace scd2::table

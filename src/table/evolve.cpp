@@ -1,0 +1,211 @@
+#include "table/evolve.h"
+
+#include "pg/spi.h"
+#include "table/adopt.h"
+
+extern "C" {
+#include "access/transam.h"
+#include "utils/datetime.h"
+}
+
+namespace scd2::table {
+namespace {
+
+// Whether a column of type `wide` can hold every value of `narrow`, another type.
+bool is_wider(Oid wide, Oid narrow) {
+    constexpr std::array<Oid, 4> numbers{INT2OID, INT4OID, INT8OID, NUMERICOID};
+    const Oid *wide_rank = std::ranges::find(numbers, wide);
+    return (wide_rank != numbers.end() && std::ranges::find(numbers, narrow) < wide_rank) ||
+           (wide == TEXTOID && narrow == VARCHAROID) || (wide == TIMESTAMPOID && narrow == DATEOID);
+}
+
+struct Digits {
+    int whole;
+    int fraction;
+};
+
+std::optional<Digits> digits_of(const pg::Column &column) {
+    if (column.type != NUMERICOID)
+        return Digits{column.type == INT2OID ? 5 : column.type == INT4OID ? 10 : 19, 0};
+    if (column.typmod < 0)
+        return std::nullopt;
+    int precision = (column.typmod - VARHDRSZ) >> 16;
+    int scale = (((column.typmod - VARHDRSZ) & 0x7ff) ^ 0x400) - 0x400;
+    return Digits{precision - scale, scale};
+}
+
+// Whether the stored column's limit admits every value of a source column whose type is no wider.
+bool limit_admits(const pg::Column &stored, const pg::Column &source) {
+    if (stored.typmod < 0 || (stored.type == source.type && stored.typmod == source.typmod))
+        return true;
+    switch (stored.type) {
+    case NUMERICOID: {
+        std::optional<Digits> room = digits_of(stored);
+        std::optional<Digits> needed = digits_of(source);
+        return room && needed && needed->whole <= room->whole && needed->fraction <= room->fraction;
+    }
+    case TIMESTAMPOID:
+        if (source.type == DATEOID)
+            return true;
+        [[fallthrough]];
+    case TIMESTAMPTZOID:
+    case TIMEOID:
+    case TIMETZOID:
+    case VARCHAROID:
+    case BPCHAROID:
+    case VARBITOID:
+        return source.typmod >= 0 && source.typmod <= stored.typmod;
+    default:
+        return false;
+    }
+}
+
+pg::Column without_domain(pg::Column column) {
+    column.type = getBaseTypeAndTypmod(column.type, &column.typmod);
+    if (Oid element = get_element_type(column.type); OidIsValid(element) && getBaseType(element) != element) {
+        int32 typmod = -1;
+        if (Oid array = get_array_type(getBaseTypeAndTypmod(element, &typmod)); OidIsValid(array)) {
+            column.type = array;
+            column.typmod = typmod;
+        }
+    }
+    return column;
+}
+
+const char *views_on(const History &history, const char *column) {
+    pg::Strings views;
+    pg::with_fixed_settings([&] {
+        views = pg::run(R"(
+            SELECT DISTINCT r.ev_class::regclass::text
+            FROM pg_depend d JOIN pg_rewrite r ON r.oid = d.objid
+            WHERE d.classid = 'pg_rewrite'::regclass AND d.refclassid = 'pg_class'::regclass
+              AND d.refobjid = $1 AND d.refobjsubid = $2
+            ORDER BY 1)",
+                        {history.relid, int64{get_attnum(history.relid, column)}})
+                    .texts(0);
+    });
+    return views.empty() ? nullptr : pg::join(views);
+}
+
+const char *type_name(const pg::Column &column) {
+    return format_type_with_typemod(column.type, column.typmod);
+}
+
+const char *retype_sql(const pg::Column &wanted) {
+    return psprintf("ALTER COLUMN %s TYPE %s%s", quote_identifier(wanted.name),
+                    pg::type_sql(wanted.type, wanted.typmod), pg::collate_sql(wanted.collation));
+}
+
+void plan_retype(Evolution &evolution, const pg::Column &stored, const pg::Column &wanted) {
+    evolution.alterations.push(retype_sql(wanted));
+    evolution.changes.push(psprintf("changed %s from %s to %s", quote_identifier(stored.name),
+                                    type_name(stored), type_name(wanted)));
+}
+
+Fit plan_fit(Evolution &evolution, const History &history, const pg::Column &source) {
+    Fit fit{source, storable(source)};
+    int position = pg::find_column(history.all_columns, source.name);
+    if (position < 0) {
+        fit.added = true;
+        evolution.alterations.push(psprintf("ADD COLUMN %s", fit.stored.definition_sql()));
+        evolution.changes.push(psprintf("added %s %s", quote_identifier(source.name), type_name(fit.stored)));
+        return fit;
+    }
+
+    fit.stored = history.all_columns[position];
+    pg::Column stored = without_domain(fit.stored);
+    pg::Column given = without_domain(source);
+    bool widens = is_wider(given.type, stored.type);
+    if (!widens && given.type != stored.type && !is_wider(stored.type, given.type))
+        ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+                errmsg("column \"%s\" is of type %s in the source but %s in %s", source.name,
+                       type_name(source), type_name(fit.stored), history.sql),
+                errhint("Cast it in the source query, or convert the history: %s",
+                        alter_type_sql(history, storable(source))));
+    if (!widens && limit_admits(stored, given))
+        return fit;
+
+    fit.blocking_views = views_on(history, source.name);
+    if (!fit.blocking_views) {
+        pg::Column wanted{source.name, widens ? given.type : stored.type, -1, stored.collation};
+        plan_retype(evolution, fit.stored, wanted);
+        fit.stored = wanted;
+    }
+    return fit;
+}
+
+// Whether the meta column can hold every value that a run writes into it.
+bool meta_fits(const pg::Column &stored, const pg::Column &wanted) {
+    if (wanted.type == TEXTOID)
+        return stored.typmod < 0 || stored.typmod >= VARHDRSZ + 32;
+    return stored.type == wanted.type && (stored.typmod < 0 || stored.typmod == MAX_TIMESTAMP_PRECISION);
+}
+
+void plan_meta_columns(Evolution &evolution, const History &history, bool tombstones) {
+    for (const pg::Column &wanted : meta_columns(history, tombstones)) {
+        int position = pg::find_column(history.all_columns, wanted.name);
+        if (position < 0) {
+            evolution.adds_tombstones = true;
+            evolution.alterations.push(psprintf("ADD COLUMN %s DEFAULT 'False'", wanted.definition_sql()));
+            evolution.changes.push(psprintf("added %s text", quote_identifier(wanted.name)));
+            continue;
+        }
+        const pg::Column &stored = history.all_columns[position];
+        if (meta_fits(stored, wanted))
+            continue;
+        if (const char *views = views_on(history, wanted.name))
+            ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+                    errmsg("meta column \"%s\" of %s must change from %s to %s", wanted.name, history.sql,
+                           type_name(stored), type_name(wanted)),
+                    errdetail("These views prevent that: %s.", views),
+                    errhint("Drop them, run again, and create them again."));
+        plan_retype(evolution, stored, wanted);
+    }
+}
+
+} // namespace
+
+pg::Column storable(const pg::Column &source) {
+    pg::Column column = without_domain(source);
+    if (column.type < FirstGenbkiObjectId)
+        column.typmod = -1;
+    if (!OidIsValid(column.collation))
+        column.collation = get_typcollation(column.type);
+    return column;
+}
+
+pg::Columns Evolution::stored() const {
+    return fits.map([](const Fit &fit) { return fit.stored; });
+}
+
+Evolution plan_evolution(History &history, const pg::Columns &source, bool tombstones) {
+    Evolution evolution;
+    if (!OidIsValid(history.relid)) {
+        evolution.fits = source.map([](const pg::Column &column) { return Fit{column, storable(column)}; });
+        history.all_columns = evolution.stored();
+        history.all_columns.append(meta_columns(history, tombstones));
+        return evolution;
+    }
+    for (const pg::Column &column : source)
+        evolution.fits.push(plan_fit(evolution, history, column));
+    plan_meta_columns(evolution, history, tombstones);
+    return evolution;
+}
+
+void evolve(const History &history, const Evolution &evolution) {
+    // Time columns that change type do so in the layout's zone.
+    pg::with_fixed_output(
+        [&] { pg::run(psprintf("ALTER TABLE %s %s", history.sql, pg::join(evolution.alterations))); },
+        history.layout.zone);
+    // The default was only a way to fill the old rows without rewriting them.
+    if (evolution.adds_tombstones)
+        pg::run(psprintf("ALTER TABLE %s ALTER COLUMN %s DROP DEFAULT", history.sql,
+                         history.meta_sql(Meta::is_deleted)));
+}
+
+const char *alter_type_sql(const History &history, const pg::Column &wanted) {
+    return psprintf("ALTER TABLE %s %s USING %s::%s;", history.sql, retype_sql(wanted),
+                    quote_identifier(wanted.name), type_name(wanted));
+}
+
+} // namespace scd2::table

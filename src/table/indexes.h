@@ -1,0 +1,19 @@
+// A history table's indexes. A key that cannot be indexed gets none.
+#pragma once
+
+#include "table/history.h"
+
+namespace scd2::table {
+
+// The unique index on the key of the open versions in one table or partition, or InvalidOid.
+Oid find_open_index(const History &history, const Key &key, Oid leaf);
+
+// Creates that index wherever it is missing and the caller owns the table. Each partition gets its own,
+// because a unique index on their parent would have to include the partitioning columns.
+// Several open versions of a key raise 23505.
+void ensure_open_indexes(const History &history, const Key &key);
+
+// Creates the index on the key and dbt_valid_from, unless there is one.
+void ensure_lookup_index(const History &history, const Key &key);
+
+} // namespace scd2::table

@@ -1,0 +1,60 @@
+// The key of a history table: its parts, what they may be made of, and how they are compared in SQL.
+#pragma once
+
+#include "pg/evaluate.h"
+#include "pg/parse.h"
+#include "table/layout.h"
+
+namespace scd2::table {
+
+// One index column is left for dbt_valid_from.
+constexpr int max_key_parts = INDEX_MAX_KEYS - 1;
+
+// Runs `body` so that values of these types convert to text alike in every session.
+class FixedText {
+public:
+    void include(Oid type);
+    bool needs_nothing() const { return need_ == Need::nothing; }
+    void operator()(pg::Callback<void()> body) const;
+
+private:
+    enum class Need { nothing, fixed_output, fixed_settings };
+    Need need_ = Need::nothing;
+};
+
+struct KeyPart {
+    pg::Expression expression; // over Key::columns
+    pg::Column value;          // its name is the part as messages show it
+};
+
+struct Key {
+    pg::Columns columns;
+    pg::Vec<KeyPart> parts;
+    FixedText fixed_text;  // for evaluating the parts
+    bool indexable = true; // false if the parts' values depend on settings, or an index could not know
+
+    // Reads a call's `key` argument.
+    static Key parse(const char *list, const pg::Columns &columns, const char *alias);
+    static Key of(const Layout &layout, const pg::Columns &columns);
+    // The layout's key if it has one, which a given `list` must then match; otherwise the list's.
+    static Key resolve(const Layout &layout, const char *list, const pg::Columns &columns, const char *alias,
+                       const char *table);
+
+    int size() const { return parts.size(); }
+    pg::Columns values() const;
+    pg::Vec<int> columns_used() const;
+    bool same_as(const Key &other) const;
+
+    // The parts with Vars that are attributes of this relation, which has the columns that they use.
+    pg::Vec<Node *> trees(Oid relid) const;
+    // SQL for each part over that relation, whose columns are qualified if there is an alias. It is made for
+    // the current settings. Unless the key is indexable, make and run it under pg::with_fixed_settings().
+    pg::Strings sql(Oid relid, const char *alias = nullptr) const;
+    // "left = right" for one part, by its type's equality under any search_path. NULL matches nothing.
+    const char *equal_sql(int part, const char *left, const char *right) const;
+
+    // "(id, shop)=(1, north)", from a row that starts with the parts' values.
+    const char *describe(const TupleTableSlot *row) const;
+};
+
+} // namespace scd2::table

@@ -1,0 +1,130 @@
+#include "table/lock.h"
+
+#include "pg/text.h"
+#include "pg/transaction.h"
+
+extern "C" {
+#include "access/relation.h"
+#include "catalog/namespace.h"
+#include "catalog/objectaddress.h"
+#include "catalog/pg_inherits.h"
+#include "rewrite/rowsecurity.h"
+#include "storage/lmgr.h"
+#include "utils/acl.h"
+#include "utils/rls.h"
+#include "utils/syscache.h"
+}
+
+namespace scd2::table {
+namespace {
+
+bool exists(Oid relid) {
+    return SearchSysCacheExists1(RELOID, ObjectIdGetDatum(relid));
+}
+
+// A right on some column is enough here; the statements that follow check each column.
+void check_rights(Oid relid, AclMode rights) {
+    for (AclMode right : {ACL_SELECT, ACL_INSERT, ACL_UPDATE, ACL_DELETE})
+        if ((rights & right) && pg_class_aclcheck(relid, GetUserId(), right) != ACLCHECK_OK &&
+            pg_attribute_aclcheck_all(relid, GetUserId(), right, ACLMASK_ANY) != ACLCHECK_OK)
+            aclcheck_error(ACLCHECK_NO_PRIV, get_relkind_objtype(get_rel_relkind(relid)),
+                           get_rel_name(relid));
+}
+
+// Returns false if the table was dropped in the meantime.
+bool lock(Oid relid, AclMode rights) {
+    if (!exists(relid))
+        return false;
+    check_rights(relid, rights | ACL_SELECT);
+    bool writing = rights != ACL_NO_RIGHTS;
+    if (writing)
+        pg::lock_name(psprintf("table %u", relid));
+    LOCKMODE mode = writing ? RowExclusiveLock : AccessShareLock;
+    LockRelationOid(relid, mode);
+    if (!exists(relid))
+        return false;
+    if (writing) {
+        ListCell *cell;
+        foreach (cell, find_all_inheritors(relid, mode, nullptr))
+            pg::check_snapshot_covers(lfirst_oid(cell));
+    }
+    return true;
+}
+
+bool applies_to_caller(const RowSecurityPolicy *policy) {
+    if (policy->polcmd != '*' && policy->polcmd != ACL_SELECT_CHR)
+        return false;
+    std::span roles(reinterpret_cast<const Oid *>(ARR_DATA_PTR(policy->roles)), ARR_DIMS(policy->roles)[0]);
+    return std::ranges::any_of(
+        roles, [](Oid role) { return role == ACL_ID_PUBLIC || has_privs_of_role(GetUserId(), role); });
+}
+
+bool is_constant_true(Expr *condition) {
+    return IsA(condition, Const) && !castNode(Const, condition)->constisnull &&
+           DatumGetBool(castNode(Const, condition)->constvalue);
+}
+
+bool policies_show_everything(Relation relation) {
+    bool permitted = false;
+    ListCell *cell;
+    foreach (cell, relation->rd_rsdesc ? relation->rd_rsdesc->policies : NIL) {
+        auto *policy = static_cast<RowSecurityPolicy *>(lfirst(cell));
+        if (!policy->qual || !applies_to_caller(policy))
+            continue;
+        if (is_constant_true(policy->qual))
+            permitted |= policy->permissive;
+        else if (!policy->permissive)
+            return false;
+    }
+    return permitted;
+}
+
+} // namespace
+
+void lock_for_reading(Oid relid) {
+    lock_for_writing(relid, ACL_NO_RIGHTS);
+}
+
+void lock_for_writing(Oid relid, AclMode rights) {
+    if (!lock(relid, rights))
+        ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
+                errmsg("relation with OID %u does not exist", relid));
+}
+
+Oid lock_by_name(RangeVar *name, AclMode rights) {
+    auto look_up = [&] { return RangeVarGetRelid(name, NoLock, true); };
+    // While we wait for a lock, the name may come to mean another table.
+    for (;;) {
+        CHECK_FOR_INTERRUPTS();
+        if (Oid relid = look_up(); OidIsValid(relid)) {
+            if (lock(relid, rights) && look_up() == relid)
+                return relid;
+            continue;
+        }
+        char *schema = name->schemaname ? name->schemaname
+                                        : get_namespace_name_or_temp(RangeVarGetCreationNamespace(name));
+        if (rights != ACL_NO_RIGHTS && !pg::same(schema, "pg_temp"))
+            pg::lock_name(psprintf("name %s", quote_qualified_identifier(schema, name->relname)));
+        if (!OidIsValid(look_up())) {
+            name->schemaname = schema;
+            return InvalidOid;
+        }
+    }
+}
+
+void check_sees_all_rows(Oid relid) {
+    if (check_enable_rls(relid, InvalidOid, true) != RLS_ENABLED)
+        return;
+    Relation relation = relation_open(relid, NoLock);
+    bool everything = policies_show_everything(relation);
+    relation_close(relation, NoLock);
+    if (!everything)
+        ereport(
+            ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+            errmsg("row-level security may hide part of %s from this role", pg::relation_sql(relid)),
+            errdetail("A hidden version would be taken for a missing one."),
+            errhint(
+                "Use a role that bypasses row-level security, or give this one a policy with USING (true)."));
+}
+
+} // namespace scd2::table

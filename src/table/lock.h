@@ -1,0 +1,22 @@
+// Getting hold of a history table: privileges first, then locks.
+#pragma once
+
+#include "pg/server.h"
+
+namespace scd2::table {
+
+// Checks that the caller may read the table, and keeps it from being dropped or altered.
+void lock_for_reading(Oid relid);
+
+// Also checks `rights` (ACL_INSERT and so on), and waits for the table's run lock, which whatever changes
+// history takes. That lock blocks nothing else: no reader, no hand edit and no autovacuum.
+void lock_for_writing(Oid relid, AclMode rights);
+
+// Looks the name up and locks the table, for reading if `rights` is ACL_NO_RIGHTS. If there is no such
+// table, returns InvalidOid, qualifies the name, and as a writer keeps other runs from creating it.
+Oid lock_by_name(RangeVar *name, AclMode rights);
+
+// Raises 42501 if row-level security could hide a version from the caller.
+void check_sees_all_rows(Oid relid);
+
+} // namespace scd2::table

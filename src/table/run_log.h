@@ -1,0 +1,54 @@
+// The run log, and what one run leaves for the next. Both tables belong to the extension's owner.
+#pragma once
+
+#include "pg/spi.h"
+#include "table/history.h"
+
+namespace scd2::table {
+
+struct Counts {
+    int64 inserted = 0;
+    int64 updated = 0;
+    int64 deleted = 0;
+    int64 overwritten = 0;
+    int64 unchanged = 0;
+    int64 stale = 0;
+
+    bool wrote() const { return inserted + updated + deleted + overwritten > 0; }
+};
+
+// Everything here may be missing: the log does not travel with a dump of one table.
+struct Memory {
+    std::optional<TimestampTz> written_at; // the run time of the last snapshot that wrote
+    pg::Strings source_columns;
+    std::optional<int64> definition; // a hash of it
+    bytea *bookmark = nullptr;       // the recent-rows finder's
+};
+
+// One call that changed, or could have changed, a history table.
+struct Run {
+    const char *action = "snapshot";
+    TimestampTz started_at = GetCurrentTimestamp();
+    TimestampTz run_at = started_at;
+    bool created = false;
+    Counts counts;
+    const char *finder = nullptr;
+    pg::Strings schema_changes;
+    pg::Strings alerts;
+    Jsonb *arguments = nullptr;
+};
+
+// The table must be adopted and locked. A table that turns out to be a copy of another gets an id of its
+// own, unless `writing` is false. A writer gets 40001 if its snapshot misses a run.
+Memory recall(History &history, bool writing);
+
+// Logs the run, replaces the memory and returns the run's id.
+int64 record(const History &history, const Run &run, const Memory &memory);
+
+// The arguments of a call that were given, by name.
+Jsonb *arguments_of(FunctionCallInfo call);
+
+// Runs a fixed statement as the extension's owner. {schema} in it stands for the extension's schema.
+pg::Result run_as_owner(SPIPlanPtr &plan, const char *statement, pg::Parameters parameters);
+
+} // namespace scd2::table

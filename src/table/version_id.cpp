@@ -1,0 +1,86 @@
+#include "table/version_id.h"
+
+extern "C" {
+#include "access/transam.h"
+#include "catalog/pg_collation.h"
+#include "common/md5.h"
+#include "nodes/makefuncs.h"
+}
+
+namespace scd2::table {
+namespace {
+
+// dbt's text is a cast's. Casts that users define are passed over, since other roles would run them.
+Expr *as_text(const pg::Column &part, int position) {
+    Oid type = getBaseType(part.type);
+    Expr *value = &makeVar(1, position + 1, part.type, -1, part.collation, 0)->xpr;
+    if (type < FirstGenbkiObjectId)
+        return pg::cast(value, TEXTOID);
+    CoerceViaIO *output = makeNode(CoerceViaIO);
+    output->arg = value;
+    output->resulttype = TEXTOID;
+    output->resultcollid = DEFAULT_COLLATION_OID;
+    output->location = -1;
+    return &output->xpr;
+}
+
+Datum md5_text(const StringInfoData &input) {
+    constexpr int length = 32;
+    auto *result = static_cast<text *>(palloc(VARHDRSZ + length + 1));
+    SET_VARSIZE(result, VARHDRSZ + length);
+    const char *failure = nullptr;
+    if (!pg_md5_hash(input.data, input.len, VARDATA(result), &failure))
+        elog(ERROR, "could not compute MD5 hash: %s", failure);
+    return PointerGetDatum(result);
+}
+
+} // namespace
+
+VersionId::VersionId(const pg::Columns &key_parts, Oid time_type) : scale_{time_type, nullptr} {
+    for (int i = 0; i < key_parts.size(); i++) {
+        texts_.push(pg::Evaluator(as_text(key_parts[i], i)));
+        fixed_text_.include(key_parts[i].type);
+    }
+    initStringInfo(&text_);
+}
+
+// Returns false if the parts turn out to need escaping.
+bool VersionId::write_parts(const TupleTableSlot *key, bool escaped) {
+    resetStringInfo(&text_);
+    if (escaped)
+        appendStringInfoChar(&text_, '|');
+    for (const pg::Evaluator &text_of : texts_) {
+        NullableDatum value = text_of(const_cast<TupleTableSlot *>(key));
+        std::string_view part;
+        if (!value.isnull) {
+            const text *detoasted = DatumGetTextPP(value.value);
+            part = {VARDATA_ANY(detoasted), VARSIZE_ANY_EXHDR(detoasted)};
+        }
+        if (!escaped) {
+            if (texts_.size() > 1 && (value.isnull || part.find('|') != std::string_view::npos))
+                return false;
+            if (!part.empty())
+                appendBinaryStringInfo(&text_, part.data(), part.size());
+        } else if (value.isnull)
+            appendStringInfoString(&text_, "\\N");
+        else
+            for (char c : part) {
+                if (c == '|' || c == '\\')
+                    appendStringInfoChar(&text_, '\\');
+                appendStringInfoChar(&text_, c);
+            }
+        appendStringInfoChar(&text_, '|');
+    }
+    return true;
+}
+
+Datum VersionId::operator()(const TupleTableSlot *key, Timestamp valid_from) {
+    fixed_text_([&] {
+        if (!write_parts(key, false))
+            write_parts(key, true);
+    });
+    scale_.append_text(&text_, valid_from);
+    return md5_text(text_);
+}
+
+} // namespace scd2::table

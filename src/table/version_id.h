@@ -1,0 +1,28 @@
+// dbt_scd_id: the MD5 of the key's parts and the version's start, as text, joined by "|".
+//
+// Where a composite key has a NULL part, or one that contains "|", that text would be ambiguous. It then
+// starts with an extra "|", NULL is written \N, and "\" and "|" inside a part get a backslash before them.
+#pragma once
+
+#include "pg/time.h"
+#include "table/key.h"
+
+namespace scd2::table {
+
+class VersionId {
+public:
+    VersionId(const pg::Columns &key_parts, Oid time_type);
+
+    // `key` starts with the parts' values. The result is text.
+    Datum operator()(const TupleTableSlot *key, Timestamp valid_from);
+
+private:
+    bool write_parts(const TupleTableSlot *key, bool escaped);
+
+    pg::Vec<pg::Evaluator> texts_;
+    FixedText fixed_text_;
+    pg::TimeScale scale_;
+    StringInfoData text_;
+};
+
+} // namespace scd2::table
