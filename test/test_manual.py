@@ -1,0 +1,56 @@
+"""The SQL examples in README.md and docs/ run, and print what the pages say."""
+
+import re
+
+import pytest
+
+from harness.database import Database
+from harness.system import CHECKOUT
+from support.manual import examples, run_page
+
+PAGES = [
+    page for page in [*CHECKOUT.glob("README.md"), *sorted(CHECKOUT.glob("docs/*.md"))] if examples(page)
+]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples(installation, new_cluster, page):
+    sql = "".join(example.sql for example in examples(page))
+    extensions = set(re.findall(r"CREATE EXTENSION (?:IF NOT EXISTS )?(\w+)", sql, re.IGNORECASE))
+    for extension in extensions:
+        if not installation.has_extension(extension):
+            pytest.skip(f"this server has no {extension}")
+    preloaded = ",".join(sorted(extensions & {"citus", "pg_cron"}))
+    cluster = new_cluster({"shared_preload_libraries": preloaded, "cron.use_background_workers": "on"})
+    if "scd2" not in extensions:
+        cluster.psql("CREATE EXTENSION scd2")
+    run_page(Database(cluster), page)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "```sql\nSELECT 1;\n```\n\n```sql\nSELECT nonsense\n```\n",
+        "```sql\nSELECT 1 AS n;\n```\n\n```output\n n\n---\n 2\n```\n",
+        "<!-- fails: 22012 -->\n```sql\nSELECT 1;\n```\n",
+        "<!-- fails: 22012 -->\n```sql\nSELECT nonsense;\n```\n",
+        "<!-- hidden\nDO $$ BEGIN ASSERT false; END $$;\n-->\n",
+    ],
+)
+def test_a_wrong_example_is_noticed(cluster, tmp_path, text):
+    page = tmp_path / "page.md"
+    page.write_text(text)
+    with pytest.raises((AssertionError, pytest.fail.Exception), match=r"page\.md:\d"):
+        run_page(Database(cluster), page)
+
+
+def test_each_part_of_the_convention(cluster, tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text(
+        "<!-- hidden\nCREATE TEMP TABLE t AS SELECT 7 AS n;\n-->\n"
+        "<!-- not run: a synopsis -->\n```sql\nf(a, b)\n```\n"
+        "<!-- fails: 22012 -->\n```sql\nSELECT n / 0 FROM t;\n```\n"
+        "```sql\nSELECT n, now() FROM t;\n```\n\n```output\n n | now\n---+---\n 7 | ...\n```\n"
+    )
+    assert len(examples(page)) == 3
+    run_page(Database(cluster), page)
