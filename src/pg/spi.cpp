@@ -1,6 +1,7 @@
 #include "pg/spi.h"
 
 extern "C" {
+#include "parser/parse_node.h"
 #include "utils/plancache.h"
 }
 
@@ -18,7 +19,7 @@ SPIPlanPtr checked(SPIPlanPtr plan) {
     return plan;
 }
 
-ParamListInfo bind(Parameters parameters) {
+ParamListInfo bind(std::span<const Parameter> parameters) {
     ParamListInfo list = makeParamList(parameters.size());
     ParamExternData *next = list->params;
     for (const Parameter &parameter : parameters)
@@ -33,6 +34,15 @@ Result result_of(int status) {
 
 CachedPlanSource *source_of(SPIPlanPtr plan) {
     return static_cast<CachedPlanSource *>(linitial(SPI_plan_get_plan_sources(plan)));
+}
+
+void substitute_trees(ParseState *state, void *trees) {
+    state->p_ref_hook_state = trees;
+    state->p_paramref_hook = [](ParseState *parser, ParamRef *reference) {
+        auto *list = static_cast<List *>(parser->p_ref_hook_state);
+        bool known = reference->number >= 1 && reference->number <= list_length(list);
+        return static_cast<Node *>(known ? copyObjectImpl(list_nth(list, reference->number - 1)) : nullptr);
+    };
 }
 
 struct Receiver {
@@ -94,6 +104,17 @@ Result run_kept(SPIPlanPtr &plan, const char *sql, Parameters parameters) {
 Select::Select(const char *sql)
     : prepared_(checked(SPI_prepare_cursor(sql, 0, nullptr, CURSOR_OPT_PARALLEL_OK))) {}
 
+Select::Select(const char *sql, List *trees)
+    : prepared_(checked(SPI_prepare_params(sql, substitute_trees, trees, CURSOR_OPT_PARALLEL_OK))) {}
+
+void Select::keep(MemoryContext owner) const {
+    auto *release = allocate<MemoryContextCallback>(1, owner);
+    release->func = [](void *plan) { SPI_freeplan(static_cast<SPIPlanPtr>(plan)); };
+    release->arg = prepared_;
+    check(SPI_keepplan(prepared_));
+    MemoryContextRegisterResetCallback(owner, release);
+}
+
 TupleDesc Select::columns() const {
     return source_of(prepared_)->resultDesc;
 }
@@ -107,14 +128,26 @@ PlannedStmt *Select::plan() const {
     return linitial_node(PlannedStmt, SPI_plan_get_cached_plan(prepared_)->stmt_list);
 }
 
-void Select::stream(RowHandler handler) const {
+void Select::stream(RowHandler handler, std::span<const Parameter> parameters) const {
     auto ignore = [](DestReceiver *) {};
     Receiver receiver{
         {receive, [](DestReceiver *, int, TupleDesc) {}, ignore, ignore, DestNone}, &handler, {}};
     SPIExecuteOptions options{};
+    options.params = bind(parameters);
     options.read_only = true;
     options.dest = &receiver.callbacks;
     check(SPI_execute_plan_extended(prepared_, &options));
+}
+
+Node *parameter(int position, Oid type) {
+    Param *tree = makeNode(Param);
+    tree->paramkind = PARAM_EXTERN;
+    tree->paramid = position + 1;
+    tree->paramtype = type;
+    tree->paramtypmod = -1;
+    tree->paramcollid = get_typcollation(type);
+    tree->location = -1;
+    return reinterpret_cast<Node *>(tree);
 }
 
 void register_rows(const char *name, TupleDesc columns, Tuplestorestate *rows) {

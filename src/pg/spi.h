@@ -48,6 +48,12 @@ using RowHandler = Callback<void(TupleTableSlot *)>;
 class Select {
 public:
     explicit Select(const char *sql);
+    // Each $n stands for the nth of `trees`: a parameter(), a constant, or an expression over the first table
+    // in FROM. Unlike text, a tree means the same whenever the query is analyzed again.
+    Select(const char *sql, List *trees);
+
+    // Keeps the plan for as long as `owner`, which must also hold the trees.
+    void keep(MemoryContext owner) const;
 
     TupleDesc columns() const;
     // What the query reads, views and the relations behind them included.
@@ -55,11 +61,14 @@ public:
     // Planning also locks the partitions that will be read.
     PlannedStmt *plan() const;
     // Runs under the active snapshot, holding no rows in memory.
-    void stream(RowHandler handler) const;
+    void stream(RowHandler handler, std::span<const Parameter> parameters = {}) const;
 
 private:
     SPIPlanPtr prepared_;
 };
+
+// The tree for the parameter at `position`, counted from 0.
+Node *parameter(int position, Oid type);
 
 // Makes `rows` readable as the table `name` until with_spi() ends.
 void register_rows(const char *name, TupleDesc columns, Tuplestorestate *rows);

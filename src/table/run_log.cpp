@@ -2,33 +2,16 @@
 
 #include "pg/errors.h"
 #include "table/adopt.h"
+#include "table/extension.h"
 
 extern "C" {
-#include "access/genam.h"
-#include "access/table.h"
-#include "catalog/pg_extension.h"
 #include "storage/lmgr.h"
-#include "utils/fmgroids.h"
 #include "utils/plancache.h"
 #include "utils/syscache.h"
 }
 
 namespace scd2::table {
 namespace {
-
-FormData_pg_extension find_extension() {
-    ScanKeyData key;
-    ScanKeyInit(&key, Anum_pg_extension_extname, BTEqualStrategyNumber, F_NAMEEQ, CStringGetDatum("scd2"));
-    Relation catalog = table_open(ExtensionRelationId, AccessShareLock);
-    SysScanDesc scan = systable_beginscan(catalog, ExtensionNameIndexId, true, nullptr, 1, &key);
-    HeapTuple row = systable_getnext(scan);
-    if (!row)
-        ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT), errmsg("extension \"scd2\" is not installed"));
-    FormData_pg_extension extension = *reinterpret_cast<Form_pg_extension>(GETSTRUCT(row));
-    systable_endscan(scan);
-    table_close(catalog, AccessShareLock);
-    return extension;
-}
 
 pg::Result read_memory(const History &history, bool writing) {
     constexpr const char *statement = R"(
