@@ -3,7 +3,7 @@ PG_CONFIG ?= pg_config
 export PG_CONFIG
 
 # The tasks install what is missing first, so they must not need pg_config.
-TASKS = demo test lint bench
+TASKS = demo test lint bench versions dist deb distcheck
 
 ifeq ($(filter-out $(TASKS),$(or $(MAKECMDGOALS),all)),)
 
@@ -19,7 +19,9 @@ MODULE_big = scd2
 DATA = $(wildcard scd2--*.sql)
 
 SOURCES = $(sort $(wildcard src/*.cpp src/*/*.cpp))
-OBJS = $(SOURCES:.cpp=.o)
+# Each major version keeps its own objects, so that going back and forth only links again.
+OBJDIR := build/pg$(shell $(PG_CONFIG) --version | grep -oE '[0-9]+' | sed -n 1p)
+OBJS = $(SOURCES:src/%.cpp=$(OBJDIR)/%.o)
 
 REGRESS := $(sort $(basename $(notdir $(wildcard sql/*.sql))))
 REGRESS_OPTS = --load-extension=scd2 --encoding=UTF8
@@ -39,7 +41,7 @@ MODULE_CXXFLAGS = $(COMMON_CXXFLAGS) -fno-exceptions -fno-rtti
 PG_CXXFLAGS = $(MODULE_CXXFLAGS) -MMD -MP $(COPT)
 PG_CPPFLAGS = -Isrc -isystem $(includedir_server) -DXXH_INLINE_ALL
 SHLIB_LINK = -lstdc++
-EXTRA_CLEAN = build $(OBJS:.o=.d)
+EXTRA_CLEAN = build
 
 # The bitcode rule ignores PG_CXXFLAGS, and the JIT has nothing to inline here.
 override with_llvm = no
@@ -54,9 +56,12 @@ include $(PGXS)
 
 # Another server or other flags rebuild everything.
 BUILD_SETTINGS = $(VERSION) $(CXX) $(CXXFLAGS) $(CPPFLAGS)
-$(OBJS): build/settings
-build/settings: FORCE
-	@mkdir -p build
+$(shlib): build/settings
+$(OBJS): $(OBJDIR)/%.o: src/%.cpp $(OBJDIR)/settings
+	@mkdir -p $(@D)
+	$(CXX) $(CXXFLAGS) $(CPPFLAGS) -c $< -o $@
+build/settings $(OBJDIR)/settings: FORCE
+	@mkdir -p $(@D)
 	@echo '$(BUILD_SETTINGS)' | cmp -s - $@ || echo '$(BUILD_SETTINGS)' >$@
 
 # The rules need no server, so their tests are an ordinary program.
