@@ -133,7 +133,8 @@ void Select::stream(RowHandler handler, std::span<const Parameter> parameters) c
     Receiver receiver{
         {receive, [](DestReceiver *, int, TupleDesc) {}, ignore, ignore, DestNone}, &handler, {}};
     SPIExecuteOptions options{};
-    options.params = bind(parameters);
+    // Even an empty list would have the query planned again.
+    options.params = parameters.empty() ? nullptr : bind(parameters);
     options.read_only = true;
     options.dest = &receiver.callbacks;
     check(SPI_execute_plan_extended(prepared_, &options));
