@@ -8,6 +8,7 @@
 #include <cstring>
 #include <initializer_list>
 #include <new>
+#include <numeric>
 #include <optional>
 #include <span>
 #include <string_view>

@@ -61,17 +61,6 @@ inline IndexScanDesc begin_whole_index_scan(Relation heap, Relation index, Snaps
     return scan;
 }
 
-// Makes `entry` the executor's only relation. The caller has checked privileges.
-inline void init_single_range_table(EState *estate, RangeTblEntry *entry) {
-#if PG_VERSION_NUM >= 180000
-    ExecInitRangeTable(estate, list_make1(entry), NIL, bms_make_singleton(1));
-#elif PG_VERSION_NUM >= 160000
-    ExecInitRangeTable(estate, list_make1(entry), NIL);
-#else
-    ExecInitRangeTable(estate, list_make1(entry));
-#endif
-}
-
 inline void insert_index_entries(ResultRelInfo *target, TupleTableSlot *row, EState *estate) {
 #if PG_VERSION_NUM >= 160000
     ExecInsertIndexTuples(target, row, estate, false, false, nullptr, NIL, false);

@@ -66,11 +66,7 @@ List *open_predicate(const History &history, Oid leaf) {
     return list_make1(eval_const_expressions(nullptr, tree));
 }
 
-} // namespace
-
 Oid find_open_index(const History &history, const Key &key, Oid leaf) {
-    if (!key.indexable)
-        return InvalidOid;
     List *open = open_predicate(history, leaf);
     return find_index(leaf, key, [&](Relation index) {
         List *predicate = RelationGetIndexPredicate(index);
@@ -80,31 +76,44 @@ Oid find_open_index(const History &history, const Key &key, Oid leaf) {
     });
 }
 
-void ensure_open_indexes(const History &history, const Key &key) {
+void create_open_index(const History &history, const Key &key, Oid leaf) {
+    pg::rewording(
+        [&] {
+            pg::run(pg::fill("CREATE UNIQUE INDEX ON {table} ({key}) NULLS NOT DISTINCT WHERE {open}",
+                             {{"table", pg::relation_sql(leaf)},
+                              {"key", pg::join(key.sql(leaf))},
+                              {"open", history.is_open_sql()}}));
+        },
+        [&](ErrorData &error) {
+            if (error.sqlerrcode == ERRCODE_UNIQUE_VIOLATION)
+                pg::restate(
+                    error, ERRCODE_UNIQUE_VIOLATION,
+                    psprintf("%s has several open versions of one key", history.sql),
+                    "Check the key. If it is right, scd2_validate() lists the faults and scd2_repair() "
+                    "mends them.");
+        });
+}
+
+} // namespace
+
+pg::Vec<OpenIndex> ensure_open_indexes(const History &history, const Key &key) {
+    pg::Vec<OpenIndex> indexes;
     if (!key.indexable)
-        return;
+        return indexes;
     ListCell *cell;
     foreach (cell, find_all_inheritors(history.relid, NoLock, nullptr)) {
         Oid leaf = lfirst_oid(cell);
-        if (get_rel_relkind(leaf) != RELKIND_RELATION || !pg::owns_relation(leaf) ||
-            OidIsValid(find_open_index(history, key, leaf)))
+        if (get_rel_relkind(leaf) != RELKIND_RELATION)
             continue;
-        pg::rewording(
-            [&] {
-                pg::run(pg::fill("CREATE UNIQUE INDEX ON {table} ({key}) NULLS NOT DISTINCT WHERE {open}",
-                                 {{"table", pg::relation_sql(leaf)},
-                                  {"key", pg::join(key.sql(leaf))},
-                                  {"open", history.is_open_sql()}}));
-            },
-            [&](ErrorData &error) {
-                if (error.sqlerrcode == ERRCODE_UNIQUE_VIOLATION)
-                    pg::restate(
-                        error, ERRCODE_UNIQUE_VIOLATION,
-                        psprintf("%s has several open versions of one key", history.sql),
-                        "Check the key. If it is right, scd2_validate() lists the faults and scd2_repair() "
-                        "mends them.");
-            });
+        Oid index = find_open_index(history, key, leaf);
+        if (!OidIsValid(index) && pg::owns_relation(leaf)) {
+            create_open_index(history, key, leaf);
+            index = find_open_index(history, key, leaf);
+        }
+        if (OidIsValid(index))
+            indexes.push({leaf, index, get_rel_name(index)});
     }
+    return indexes;
 }
 
 void ensure_lookup_index(const History &history, const Key &key) {

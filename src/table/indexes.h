@@ -5,13 +5,17 @@
 
 namespace scd2::table {
 
-// The unique index on the key of the open versions in one table or partition, or InvalidOid.
-Oid find_open_index(const History &history, const Key &key, Oid leaf);
+// The unique index on the key of the open versions in one table or partition.
+struct OpenIndex {
+    Oid table;
+    Oid index;
+    const char *name;
+};
 
 // Creates that index wherever it is missing and the caller owns the table. Each partition gets its own,
 // because a unique index on their parent would have to include the partitioning columns.
-// Several open versions of a key raise 23505.
-void ensure_open_indexes(const History &history, const Key &key);
+// Several open versions of a key raise 23505. Returns the indexes that there are.
+pg::Vec<OpenIndex> ensure_open_indexes(const History &history, const Key &key);
 
 // Creates the index on the key and dbt_valid_from, unless there is one.
 void ensure_lookup_index(const History &history, const Key &key);

@@ -1,0 +1,179 @@
+#include "pg/heap_scan.h"
+
+#include "pg/versions.h"
+
+extern "C" {
+#include "access/heapam.h"
+#include "access/xact.h"
+#include "catalog/pg_am.h"
+#include "parser/parsetree.h"
+#include "pgstat.h"
+#include "utils/snapmgr.h"
+}
+
+namespace scd2::pg {
+namespace {
+
+struct PlainScan {
+    Oid relid;
+    Vec<int> positions;
+};
+
+bool collect_plain_scans(const PlannedStmt *statement, const Plan *plan, Vec<PlainScan> &scans) {
+    if (plan->qual != NIL || plan->initPlan != NIL)
+        return false;
+    ListCell *cell;
+    if (IsA(plan, Append)) {
+        foreach (cell, reinterpret_cast<const Append *>(plan)->appendplans)
+            if (!collect_plain_scans(statement, static_cast<Plan *>(lfirst(cell)), scans))
+                return false;
+        return true;
+    }
+    if (!IsA(plan, SeqScan))
+        return false;
+
+    PlainScan scan{rt_fetch(reinterpret_cast<const Scan *>(plan)->scanrelid, statement->rtable)->relid, {}};
+    foreach (cell, plan->targetlist) {
+        Expr *column = lfirst_node(TargetEntry, cell)->expr;
+        while (IsA(column, RelabelType))
+            column = castNode(RelabelType, column)->arg;
+        if (!IsA(column, Var) || castNode(Var, column)->varattno <= 0)
+            return false;
+        scan.positions.push(castNode(Var, column)->varattno - 1);
+    }
+    Relation relation = table_open(scan.relid, AccessShareLock);
+    bool plain = relation->rd_rel->relam == HEAP_TABLE_AM_OID && RelationIsScannable(relation);
+    table_close(relation, NoLock);
+    scans.push(scan);
+    return plain;
+}
+
+void check_privileges(PlannedStmt *statement) {
+    QueryDesc *query = CreateQueryDesc(statement, "", GetActiveSnapshot(), InvalidSnapshot, None_Receiver,
+                                       nullptr, nullptr, 0);
+    ExecutorStart(query, EXEC_FLAG_EXPLAIN_ONLY);
+    ExecutorEnd(query);
+    FreeQueryDesc(query);
+}
+
+} // namespace
+
+HeapScan *HeapScan::of(const Select &query) {
+    static_assert(MaxHeapTuplesPerPage < 1 << offset_bits);
+    PlannedStmt *statement = query.plan();
+    Vec<PlainScan> scans;
+    // SERIALIZABLE needs the executor's predicate locks.
+    if (IsolationIsSerializable() || !collect_plain_scans(statement, statement->planTree, scans) ||
+        scans.size() > 1 << (address_bits - leaf_shift))
+        return nullptr;
+    check_privileges(statement);
+
+    auto *heap = make<HeapScan>();
+    heap->snapshot_ = GetActiveSnapshot();
+    uint64 block_count = 0;
+    for (const PlainScan &scan : scans) {
+        Relation relation = table_open(scan.relid, NoLock);
+        pgstat_count_heap_scan(relation);
+        block_count += heap->leaves_
+                           .push({relation, scan.positions, Row(RelationGetDescr(relation), scan.positions),
+                                  RelationGetNumberOfBlocks(relation), nullptr})
+                           .block_count;
+    }
+    // Like a sequential scan, keep a large table from flushing the buffer cache.
+    if (block_count > static_cast<uint64>(NBuffers) / 4)
+        heap->bulk_read_ = GetAccessStrategy(BAS_BULKREAD);
+    return heap;
+}
+
+void HeapScan::narrow_to(Oid table_id, Oid index_id) {
+    Leaf *found = std::ranges::find(leaves_, table_id,
+                                    [](const Leaf &leaf) { return RelationGetRelid(leaf.relation); });
+    if (found == leaves_.end())
+        return;
+    Leaf &leaf = *found;
+    Relation index = index_open(index_id, AccessShareLock);
+    const FormData_pg_class &table = *leaf.relation->rd_rel;
+    double rows = table.relpages > 0 ? double{table.reltuples} / table.relpages * leaf.block_count : 0;
+    // An index that was built over broken HOT chains may lack rows that an older snapshot sees.
+    if (rows > 1.5 * index->rd_rel->reltuples && !index->rd_index->indcheckxmin) {
+        leaf.wanted_blocks = allocate<uint8>(leaf.block_count / 8 + 1);
+        IndexScanDesc scan = begin_whole_index_scan(leaf.relation, index, snapshot_);
+        while (ItemPointer tid = index_getnext_tid(scan, ForwardScanDirection))
+            if (BlockNumber block = ItemPointerGetBlockNumber(tid); block < leaf.block_count)
+                leaf.wanted_blocks[block / 8] |= 1 << block % 8;
+        index_endscan(scan);
+    }
+    index_close(index, NoLock);
+}
+
+// Leaves the page pinned, which keeps its tuples in place, and their offsets in visible_.
+int HeapScan::read_visible(const Leaf &leaf, BlockNumber block) {
+    CHECK_FOR_INTERRUPTS();
+    if (leaf.wanted_blocks && !(leaf.wanted_blocks[block / 8] & 1 << block % 8))
+        return 0;
+    pin(leaf, block);
+    heap_page_prune_opt(leaf.relation, buffer_);
+    LockBuffer(buffer_, BUFFER_LOCK_SHARE);
+    const bool all_visible = PageIsAllVisible(page_) && !snapshot_->takenDuringRecovery;
+    const OffsetNumber last = PageGetMaxOffsetNumber(page_);
+
+    // The scan waits mostly for memory, so ask for all the tuples before looking at the first.
+    int count = 0;
+    for (OffsetNumber offset = FirstOffsetNumber; offset <= last; offset++)
+        if (ItemIdIsNormal(PageGetItemId(page_, offset))) {
+            __builtin_prefetch(tuple_at(offset));
+            visible_[count++] = offset;
+        }
+    if (!all_visible) {
+        HeapTupleData tuple{};
+        tuple.t_tableOid = RelationGetRelid(leaf.relation);
+        auto invisible = [&](OffsetNumber offset) {
+            tuple.t_data = tuple_at(offset);
+            tuple.t_len = ItemIdGetLength(PageGetItemId(page_, offset));
+            ItemPointerSet(&tuple.t_self, block, offset);
+            return !HeapTupleSatisfiesVisibility(&tuple, snapshot_, buffer_);
+        };
+        count = std::remove_if(visible_.begin(), visible_.begin() + count, invisible) - visible_.begin();
+    }
+    LockBuffer(buffer_, BUFFER_LOCK_UNLOCK);
+    return count;
+}
+
+void HeapScan::pin(const Leaf &leaf, BlockNumber block) {
+    if (pinned_leaf_ == &leaf && BufferGetBlockNumber(buffer_) == block)
+        return;
+    release();
+    buffer_ = ReadBufferExtended(leaf.relation, MAIN_FORKNUM, block, RBM_NORMAL, bulk_read_);
+    page_ = BufferGetPage(buffer_);
+    pinned_leaf_ = &leaf;
+}
+
+void HeapScan::release() {
+    if (std::exchange(pinned_leaf_, nullptr))
+        ReleaseBuffer(buffer_);
+}
+
+// The snapshot saw the row, so it has not been pruned, and its line pointer still leads to it.
+Row &HeapScan::fetch(Address address) {
+    Leaf &leaf = leaves_[address >> leaf_shift];
+    ItemPointerData tid = tid_of(address);
+    pin(leaf, ItemPointerGetBlockNumber(&tid));
+    LockBuffer(buffer_, BUFFER_LOCK_SHARE);
+    leaf.row.point_at(tuple_at(ItemPointerGetOffsetNumber(&tid)));
+    LockBuffer(buffer_, BUFFER_LOCK_UNLOCK);
+    return leaf.row;
+}
+
+ItemPointerData HeapScan::tid_of(Address address) {
+    ItemPointerData tid;
+    ItemPointerSet(&tid, static_cast<BlockNumber>(address >> offset_bits), address % (1 << offset_bits));
+    return tid;
+}
+
+void HeapScan::end() {
+    release();
+    for (const Leaf &leaf : leaves_)
+        table_close(leaf.relation, NoLock);
+}
+
+} // namespace scd2::pg

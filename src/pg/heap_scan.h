@@ -1,0 +1,84 @@
+// Reading tables page by page, for the queries whose plans would do no more than that.
+#pragma once
+
+#include "pg/row.h"
+#include "pg/spi.h"
+
+extern "C" {
+#include "storage/bufmgr.h"
+}
+
+namespace scd2::pg {
+
+// Names a row so that it can be read again. Rows are read in ascending order of address.
+using Address = uint64;
+constexpr int address_bits = 56;
+
+class HeapScan {
+public:
+    struct Leaf {
+        Relation relation;
+        Vec<int> positions; // of the query's columns among the table's attributes
+        Row row;
+        BlockNumber block_count;
+        uint8 *wanted_blocks; // a bitmap, or null for all
+    };
+
+    // Null unless the query only reads plain columns of every row of some heap tables. Anything else that
+    // could matter, such as row-level security or a foreign table, shows in the plan and rules this out.
+    // Checks the caller's privileges as the executor does. Reads under the active snapshot.
+    static HeapScan *of(const Select &query);
+
+    const Vec<Leaf> &leaves() const { return leaves_; }
+    // Skips the table's pages that hold no row of this partial index, if those seem to be many.
+    void narrow_to(Oid table, Oid index);
+
+    // Calls visit(row, address) for each row, in a memory context that is reset afterwards, until it
+    // returns false.
+    template <class Visit>
+    void scan(Visit visit) {
+        bool wanted = true;
+        for (int number = 0; wanted && number < leaves_.size(); number++) {
+            Leaf &leaf = leaves_[number];
+            for (BlockNumber block = 0; wanted && block < leaf.block_count; block++) {
+                int count = read_visible(leaf, block);
+                for (int i = 0; wanted && i < count; i++) {
+                    leaf.row.point_at(tuple_at(visible_[i]));
+                    scratch_.use([&] { wanted = visit(leaf.row, address_of(number, block, visible_[i])); });
+                }
+            }
+        }
+        release();
+    }
+
+    Row &fetch(Address address);
+    Oid table_of(Address address) const { return RelationGetRelid(leaves_[address >> leaf_shift].relation); }
+    static ItemPointerData tid_of(Address address);
+    void end();
+
+private:
+    static constexpr int offset_bits = 12;
+    static constexpr int leaf_shift = offset_bits + 32;
+
+    static Address address_of(int leaf, BlockNumber block, OffsetNumber offset) {
+        return Address(leaf) << leaf_shift | Address(block) << offset_bits | offset;
+    }
+    HeapTupleHeader tuple_at(OffsetNumber offset) const {
+        return reinterpret_cast<HeapTupleHeader>(PageGetItem(page_, PageGetItemId(page_, offset)));
+    }
+
+    int read_visible(const Leaf &leaf, BlockNumber block);
+    void pin(const Leaf &leaf, BlockNumber block);
+    void release();
+
+    Vec<Leaf> leaves_;
+    Snapshot snapshot_ = nullptr;
+    BufferAccessStrategy bulk_read_ = nullptr;
+    const Leaf *pinned_leaf_ = nullptr;
+    Buffer buffer_ = InvalidBuffer;
+    Page page_ = nullptr;
+    std::array<OffsetNumber, MaxHeapTuplesPerPage> visible_;
+    Scratch scratch_;
+};
+
+} // namespace scd2::pg

@@ -1,0 +1,131 @@
+#include "snapshot/call.h"
+
+#include "pg/parse.h"
+
+namespace scd2::snapshot {
+namespace {
+
+// As declared in the install script.
+enum Position {
+    source,
+    target,
+    key,
+    strategy,
+    cols,
+    hard_deletes,
+    updated_at,
+    untracked_cols,
+    overwrite_untracked,
+    delete_scope,
+    deleted_when,
+    on_duplicate,
+    order_by,
+    on_new_column,
+    first_valid_from,
+    max_delete_ratio,
+    max_change_ratio,
+    max_future,
+    valid_to_current,
+    meta_columns,
+    time_zone,
+    as_of,
+    dry_run,
+    force,
+};
+
+// The first word is the default.
+template <class Enum>
+Enum read_word(const char *text, const char *option, std::initializer_list<const char *> words) {
+    return static_cast<Enum>(text ? pg::parse_word(text, words, option) : 0);
+}
+
+std::optional<double> read_ratio(std::optional<Datum> value, const char *option) {
+    if (!value)
+        return std::nullopt;
+    double ratio = DatumGetFloat8(*value);
+    if (!(ratio >= 0 && ratio <= 1))
+        refuse_option(psprintf("%s must be between 0 and 1", option), "Write 20% as 0.2.");
+    return ratio;
+}
+
+Interval *read_max_future(std::optional<Datum> value) {
+    auto *span = pg::make<Interval>();
+    if (!value)
+        span->time = USECS_PER_DAY;
+    else if (DatumGetBool(DirectFunctionCall2(interval_lt, *value, IntervalPGetDatum(span))))
+        refuse_option("max_future cannot be negative", "Give an interval such as '1 day'.");
+    else
+        span = DatumGetIntervalP(*value);
+    return span;
+}
+
+RangeVar *read_target(const char *text) {
+    RangeVar *name = text ? pg::parse_relation_name(text, "target") : nullptr;
+    if (!name)
+        refuse_option(
+            psprintf("invalid target: %s", text ? text : "NULL"),
+            "Give a table's name, such as snapshots.customers, in double quotes where SQL needs them.");
+    return name;
+}
+
+void warn_unused(const char *option, const char *hint) {
+    ereport(WARNING, errcode(ERRCODE_WARNING), errmsg("%s has no effect in this call", option),
+            errhint("%s", hint));
+}
+
+void check_combination(const Call &call) {
+    bool is_log = call.on_duplicate == OnDuplicate::sequence;
+    if (call.on_duplicate != OnDuplicate::error && call.strategy == Strategy::check && !call.updated_at)
+        refuse_option("on_duplicate needs updated_at to order a key's rows",
+                      "Give updated_at, or use the timestamp strategy.");
+    if (call.on_new_column == OnNewColumn::fill && (call.delete_scope || is_log))
+        refuse_option("on_new_column => 'fill' needs a complete extract",
+                      "With delete_scope or on_duplicate => 'sequence', use on_new_column => 'version'.");
+    if (call.delete_scope && (call.hard_deletes == HardDeletes::ignore || is_log))
+        warn_unused("delete_scope",
+                    "It limits the deletion of missing keys, which needs hard_deletes and no sequence.");
+    if (call.order_by && call.on_duplicate == OnDuplicate::error)
+        warn_unused("order_by", "It breaks ties under on_duplicate => 'latest' or 'sequence'.");
+}
+
+} // namespace
+
+void refuse_option(const char *message, const char *hint) {
+    ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg_internal("%s", message),
+            errhint("%s", hint));
+}
+
+Call read_call(const pg::Arguments &arguments) {
+    Call call{
+        .source = arguments.text(source),
+        .target = read_target(arguments.text(target)),
+        .layout = table::LayoutOptions::from(arguments, key, valid_to_current),
+        .strategy = read_word<Strategy>(arguments.text(strategy), "strategy", {"check", "timestamp"}),
+        .cols = arguments.text(cols),
+        .untracked_cols = arguments.text(untracked_cols),
+        .overwrite_untracked = arguments.flag(overwrite_untracked),
+        .on_new_column = read_word<OnNewColumn>(arguments.text(on_new_column), "on_new_column",
+                                                {"version", "fill", "error"}),
+        .hard_deletes = read_word<HardDeletes>(arguments.text(hard_deletes), "hard_deletes",
+                                               {"ignore", "invalidate", "new_record"}),
+        .delete_scope = arguments.text(delete_scope),
+        .deleted_when = arguments.text(deleted_when),
+        .on_duplicate = read_word<OnDuplicate>(arguments.text(on_duplicate), "on_duplicate",
+                                               {"error", "latest", "sequence"}),
+        .updated_at = arguments.text(updated_at),
+        .order_by = arguments.text(order_by),
+        .first_valid_from = arguments.text(first_valid_from),
+        .max_future = read_max_future(arguments.value(max_future)),
+        .as_of = arguments.text(as_of),
+        .max_delete_ratio = read_ratio(arguments.value(max_delete_ratio), "max_delete_ratio").value_or(0.5),
+        .max_change_ratio = read_ratio(arguments.value(max_change_ratio), "max_change_ratio"),
+        .dry_run = arguments.flag(dry_run),
+        .force = arguments.flag(force),
+    };
+    if (!call.source)
+        refuse_option("invalid source: NULL", "Give a relation's name, or one query that only reads.");
+    check_combination(call);
+    return call;
+}
+
+} // namespace scd2::snapshot

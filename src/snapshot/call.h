@@ -1,0 +1,45 @@
+// Stage 1: the arguments of scd2_snapshot(), checked as far as is possible without the catalogs.
+#pragma once
+
+#include "snapshot/decide.h"
+#include "table/layout.h"
+
+namespace scd2::snapshot {
+
+enum class OnNewColumn { version, fill, error };
+
+// A null string was not given.
+struct Call {
+    const char *source;
+    RangeVar *target;
+    table::LayoutOptions layout;
+
+    Strategy strategy;
+    const char *cols;
+    const char *untracked_cols;
+    bool overwrite_untracked;
+    OnNewColumn on_new_column;
+
+    HardDeletes hard_deletes;
+    const char *delete_scope;
+    const char *deleted_when;
+
+    OnDuplicate on_duplicate;
+    const char *updated_at;
+    const char *order_by;
+    const char *first_valid_from;
+    Interval *max_future;
+    const char *as_of;
+
+    double max_delete_ratio;
+    std::optional<double> max_change_ratio;
+    bool dry_run;
+    bool force;
+};
+
+Call read_call(const pg::Arguments &arguments);
+
+// Raises 22023.
+[[noreturn]] void refuse_option(const char *message, const char *hint);
+
+} // namespace scd2::snapshot

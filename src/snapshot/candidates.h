@@ -1,0 +1,99 @@
+// What a finder hands on: the source rows and open versions of every key that may have changed.
+#pragma once
+
+#include "snapshot/sides.h"
+
+namespace scd2::snapshot {
+
+// The values of a row's key.
+class KeyReader {
+public:
+    explicit KeyReader(const table::Key &key);
+
+    // Valid until the next call, in the current memory context.
+    std::span<const NullableDatum> operator()(pg::Row &row) {
+        if (!computed_.empty())
+            compute(row);
+        for (int i = size_ - 1; i >= 0; i--)
+            if (columns_[i] >= 0)
+                parts_[i] = row[columns_[i]];
+        return {parts_.data(), static_cast<size_t>(size_)};
+    }
+
+private:
+    struct Computed {
+        int part;
+        pg::Evaluator evaluate;
+    };
+
+    void compute(pg::Row &row);
+
+    int size_;
+    std::array<int, table::max_key_parts> columns_{}; // -1 for an expression
+    std::array<NullableDatum, table::max_key_parts> parts_{};
+    pg::Vec<Computed> computed_;
+    pg::Vec<int> inputs_;
+    TupleTableSlot *input_row_;
+    table::FixedText fixed_text_;
+};
+
+// Where things are in a staged row. Both kinds start with the key's parts and end with the columns.
+struct SourceFields {
+    int updated_at; // then order_by, which completes the sort key
+    int deleted;
+    int first_valid_from;
+    int columns;
+};
+
+struct OpenFields {
+    int valid_from;
+    int updated_at;
+    int tombstone;
+    int in_scope;
+    int id;
+    int table;
+    int tid;
+    int columns;
+
+    OpenVersion version(const TupleTableSlot *row) const {
+        return {DatumGetInt64(row->tts_values[valid_from]), DatumGetInt64(row->tts_values[updated_at]),
+                DatumGetBool(row->tts_values[tombstone])};
+    }
+};
+
+// The key's parts as sort columns. Only equality matters, so text is ordered by its bytes where it can be.
+pg::Columns sortable_key(const table::Key &key);
+
+class Candidates {
+public:
+    Candidates(const Definition &definition, const SourceSide &source);
+
+    // The row in its staged form, valid as long as the row is. Raises 23502 for a NULL that cannot be.
+    TupleTableSlot *stage(const SourceSide &side, pg::Row &row);
+    void add(const SourceSide &side, pg::Row &row) { source_rows.add(stage(side, row)); }
+    void add(const OpenSide &side, pg::Row &row, pg::Address address);
+    // Adds a source row that was discarded as a twin of this version, and cannot be read again.
+    void add_twin_of(const OpenSide &side, pg::Row &row);
+    void end() {
+        source_rows.end();
+        open_versions.end();
+    }
+
+    const SourceFields source_fields;
+    const OpenFields open_fields;
+    pg::Sorter source_rows;   // by key, updated_at and order_by
+    pg::Sorter open_versions; // by key
+
+    // Counts of everything that the finder saw.
+    Impact impact;
+    int64 open_count = 0;
+    int64 discarded = 0; // unchanged keys
+
+private:
+    void stage_key_and_columns(TupleTableSlot *staged, int first_column, pg::Row &row);
+
+    const Definition &definition_;
+    KeyReader key_;
+};
+
+} // namespace scd2::snapshot

@@ -1,0 +1,127 @@
+// The rules of Type 2 history. They are stated here and nowhere else, and they need no server.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+namespace scd2::snapshot {
+
+// Microseconds on the scale of the table's time columns. The least and greatest values are the infinities.
+using Time = std::int64_t;
+
+// In the order of the options' words.
+enum class Strategy { check, timestamp };
+enum class HardDeletes { ignore, invalidate, new_record };
+enum class OnDuplicate { error, latest, sequence };
+
+struct Rules {
+    Strategy strategy = Strategy::check;
+    HardDeletes hard_deletes = HardDeletes::ignore;
+    OnDuplicate on_duplicate = OnDuplicate::error;
+    Time run_time = 0;
+    Time believable_until = 0;   // a later updated_at is taken for a mistake
+    bool run_time_taken = false; // an earlier call may have made its changes at this same as_of
+
+    bool is_log() const { return on_duplicate == OnDuplicate::sequence; }
+    bool is_future(Time time) const { return time > believable_until; }
+    bool needs_updated_at() const {
+        return strategy == Strategy::timestamp || on_duplicate != OnDuplicate::error;
+    }
+    // Whether updated_at can decide a row's fate, and not only date it.
+    bool compares_updated_at() const { return strategy == Strategy::timestamp || is_log(); }
+    bool deletes_missing_keys() const { return hard_deletes != HardDeletes::ignore && !is_log(); }
+};
+
+struct OpenVersion {
+    Time valid_from = 0;
+    Time updated_at = 0;
+    bool tombstone = false;
+};
+
+// What matters of a key's closed versions.
+struct Past {
+    std::optional<Time> until;           // their latest boundary
+    std::optional<Time> last_believable; // their greatest updated_at that is not in the future
+    std::optional<Time> last_future;     // and the greatest that is
+
+    void add(const Rules &rules, Time valid_from, Time valid_to, Time updated_at);
+};
+
+// Whether the rules look at the past of a key with this open version and a source row with this updated_at.
+bool needs_past(const Rules &rules, const std::optional<OpenVersion> &open, std::optional<Time> updated_at);
+
+// How a source row compares with the key's current version.
+enum class Difference { none, overwritable, tracked };
+
+// A source row.
+struct Event {
+    std::optional<Time> updated_at;
+    std::optional<Time> first_valid_from;
+    bool deleted = false;
+    Difference difference = Difference::none;
+};
+
+// Picks among one key's source rows, which come in ascending order of updated_at and order_by.
+class Contest {
+public:
+    enum class Outcome {
+        replaces, // the next row takes the lead
+        follows,  // the leader applies, and the next row starts a contest of its own
+    };
+
+    explicit Contest(OnDuplicate policy) : policy_(policy) {}
+
+    // `tied` means equal in updated_at and order_by; `differs` matters only then.
+    Outcome challenge(bool same_updated_at, bool tied, bool differs);
+    // Whether the rows leave no single winner, which makes them a duplicate key.
+    bool is_undecided() const { return undecided_; }
+
+private:
+    OnDuplicate policy_;
+    bool undecided_ = false;
+};
+
+struct Action {
+    enum class Kind {
+        keep,      // nothing changed
+        skip,      // the row is older than what is stored
+        overwrite, // the current version takes the row's overwritable values
+        insert,    // the row starts a version of a new or deleted key
+        update,    // the row starts a version of a live key
+        remove,
+        refuse, // the key already changed at this as_of
+    };
+
+    Kind kind = Kind::keep;
+    // For insert, update and remove, which all close the open version, if there is one, at this time.
+    Time at = 0;
+    Time updated_at = 0;         // of the version that starts
+    bool tombstone = false;      // remove starts one
+    bool mistrusts_date = false; // the row's updated_at was too far ahead to be used
+};
+
+// One key's history while a run goes through its source rows.
+class KeyHistory {
+public:
+    KeyHistory(const Rules &rules, const std::optional<OpenVersion> &open, const Past &past);
+
+    bool is_live() const { return open_ && !open_->tombstone; }
+    Action apply(const Event &event);
+    // For a key that is not in the source.
+    Action apply_absence(bool in_delete_scope);
+
+private:
+    std::optional<Action::Kind> redelivery(const Event &event) const;
+    Action::Kind judge(const Event &event) const;
+    Action change(Action::Kind kind, const Event &event);
+
+    const Rules *rules_;
+    std::optional<OpenVersion> stored_;
+    Past past_;
+    std::optional<OpenVersion> open_;
+    std::optional<Time> boundary_;
+    std::optional<Time> last_event_; // of this run's log
+    bool changed_ = false;
+};
+
+} // namespace scd2::snapshot

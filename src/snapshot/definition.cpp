@@ -1,0 +1,193 @@
+#include "snapshot/definition.h"
+
+#include "pg/errors.h"
+
+#include <xxhash.h>
+
+namespace scd2::snapshot {
+namespace {
+
+pg::Vec<int> read_untracked(const Definition &definition, const char *list) {
+    pg::Vec<int> untracked;
+    for (const char *entry : pg::parse_list(list, definition.columns, "untracked_cols")) {
+        int column =
+            pg::parse_expression(entry, definition.columns, definition.alias(), "untracked_cols").column();
+        if (column < 0)
+            refuse_option(psprintf("invalid untracked_cols: %s", entry), "List columns, not expressions.");
+        untracked.push_once(column);
+    }
+    return untracked;
+}
+
+// Empty means every column.
+pg::Vec<pg::Expression> read_cols(const Definition &definition, const char *list) {
+    const pg::Columns &columns = definition.columns;
+    pg::Strings entries = pg::parse_list(list, columns, "cols");
+    if (entries.empty())
+        refuse_option("cols is empty", "Name the tracked columns, or leave cols out to track all.");
+    if (entries.size() == 1 && pg::find_column(columns, entries[0]) < 0 &&
+        (pg_strcasecmp(pg::trim(entries[0]), "all") == 0 || pg::same(pg::trim(entries[0]), "*")))
+        return {};
+
+    pg::Vec<pg::Expression> tracked;
+    for (const char *entry : entries) {
+        pg::Expression expression = pg::parse_expression(entry, columns, definition.alias(), "cols");
+        if (expression.columns_used().empty())
+            refuse_option(psprintf("tracked expression %s uses no column", entry),
+                          "Name columns without single quotes around them.");
+        if (std::ranges::none_of(
+                tracked, [&](const pg::Expression &seen) { return equal(seen.tree, expression.tree); }))
+            tracked.push(expression);
+    }
+    return tracked;
+}
+
+// Any spelling and order of the same list gives the same hash.
+uint64 hash_of(const char *label, const pg::Strings &entries) {
+    uint64 hash = 0;
+    for (const char *entry : entries)
+        if (entry)
+            hash += XXH3_64bits_withSeed(entry, strlen(entry), XXH3_64bits(label, strlen(label)));
+    return hash;
+}
+
+void choose_columns(Definition &definition, const Call &call) {
+    const pg::Columns &columns = definition.columns;
+    bool checks = call.strategy == Strategy::check;
+    pg::Vec<int> untracked =
+        call.untracked_cols ? read_untracked(definition, call.untracked_cols) : pg::Vec<int>();
+    pg::Vec<pg::Expression> listed =
+        checks && call.cols ? read_cols(definition, call.cols) : pg::Vec<pg::Expression>();
+    definition.hash += hash_of("tracked", listed.map([](const pg::Expression &entry) { return entry.sql; })) +
+                       hash_of("untracked", untracked.map([&](int column) { return columns[column].name; }));
+
+    pg::Vec<int> listed_columns = listed.map([](const pg::Expression &entry) { return entry.column(); });
+    pg::Vec<int> key_columns = definition.key().columns_used();
+    definition.tracked = listed;
+    for (int column = 0; column < columns.size(); column++) {
+        if (untracked.contains(column) && listed_columns.contains(column))
+            refuse_option(psprintf("column \"%s\" is in both cols and untracked_cols", columns[column].name),
+                          "Take it out of one of them.");
+        bool is_untracked =
+            untracked.contains(column) || (!listed.empty() && !listed_columns.contains(column));
+        if (checks && listed.empty() && !is_untracked)
+            definition.tracked.push(pg::column_expression(columns, column));
+
+        bool fills =
+            call.on_new_column == OnNewColumn::fill && definition.target.evolution.fits[column].added;
+        if (fills)
+            definition.filled.push(column);
+        if (fills || (call.overwrite_untracked && is_untracked && !key_columns.contains(column)))
+            definition.overwritable.push(column);
+    }
+}
+
+// Over the table's columns as they will be, which include those that the source has lost.
+const char *read_delete_scope(const Definition &definition, const char *text) {
+    pg::Columns columns;
+    columns.append(definition.columns);
+    for (const pg::Column &column : definition.history().all_columns)
+        if (pg::find_column(columns, column.name) < 0)
+            columns.push(column);
+    return pg::parse_predicate(text, columns, definition.alias(), "delete_scope").sql;
+}
+
+TimestampTz read_as_of(const Definition &definition, const char *text, TimestampTz believable_until) {
+    pg::TimeScale instants{TIMESTAMPTZOID, definition.history().scale.zone};
+    TimestampTz as_of = instants.parse(text, "as_of");
+    if (TIMESTAMP_NOT_FINITE(as_of))
+        refuse_option("as_of must be finite", "To backdate first versions, give first_valid_from.");
+    if (std::optional<TimestampTz> last = definition.target.memory.written_at; last && as_of < *last)
+        ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+                errmsg("as_of %s is earlier than the last run that wrote to %s", instants.text(as_of),
+                       definition.history().sql),
+                errdetail("That run was at %s.", instants.text(*last)),
+                errhint("Replay extracts oldest first, or take later runs back with scd2_undo()."));
+    if (as_of > believable_until)
+        ereport(WARNING, errmsg("as_of %s is in the future", instants.text(as_of)),
+                errhint("If that is a mistake, take the run back with scd2_undo()."));
+    return as_of;
+}
+
+TimestampTz believable_until(TimestampTz clock, Interval *max_future) {
+    Datum until = 0;
+    pg::rewording(
+        [&] {
+            pg::with_fixed_output([&] {
+                until = DirectFunctionCall2(timestamptz_pl_interval, TimestampTzGetDatum(clock),
+                                            IntervalPGetDatum(max_future));
+            });
+        },
+        [](ErrorData &error) {
+            if (pg::is_data_error(error))
+                pg::restate(error, ERRCODE_INVALID_PARAMETER_VALUE, "max_future is too long",
+                            "To believe any date, give '10000 years'.");
+        });
+    // Infinity is never believed.
+    return std::min<TimestampTz>(DatumGetTimestampTz(until), END_TIMESTAMP - 2 * USECS_PER_DAY);
+}
+
+} // namespace
+
+pg::Vec<int> Definition::deciding_columns() const {
+    pg::Vec<int> used = key().columns_used();
+    used.append(overwritable);
+    for (const pg::Expression &expression : tracked)
+        used.append(expression.columns_used());
+    pg::Vec<int> ordered;
+    for (int column = 0; column < columns.size(); column++)
+        if (used.contains(column))
+            ordered.push(column);
+    return ordered;
+}
+
+bool Definition::tracks_added_column() const {
+    for (const pg::Expression &expression : tracked)
+        for (int column : expression.columns_used())
+            if (target.evolution.fits[column].added && !filled.contains(column))
+                return true;
+    return false;
+}
+
+Definition define(const Call &call, const Source &source, const Target &target) {
+    Definition definition;
+    definition.source = source;
+    definition.target = target;
+    definition.columns = target.evolution.stored();
+    definition.rules = {call.strategy, call.hard_deletes, call.on_duplicate};
+    choose_columns(definition, call);
+    if (call.delete_scope)
+        definition.delete_scope_sql = read_delete_scope(definition, call.delete_scope);
+
+    auto sql_of = [&](const std::optional<Output> &output) {
+        return output ? source.outputs[output->position] : nullptr;
+    };
+    definition.hash += hash_of("source", {source.from_sql}) +
+                       hash_of("updated_at", {sql_of(source.updated_at)}) +
+                       hash_of("deleted_when", {sql_of(source.deleted_when)}) +
+                       hash_of("delete_scope", {definition.delete_scope_sql}) +
+                       hash_of("words", {psprintf("%d %d", int(call.strategy), int(call.hard_deletes))});
+    return definition;
+}
+
+TimestampTz set_run_time(Definition &definition, const Call &call) {
+    const table::History &history = definition.history();
+    TimestampTz clock = GetCurrentTimestamp();
+    TimestampTz believable = believable_until(clock, call.max_future);
+    TimestampTz run_at = call.as_of ? read_as_of(definition, call.as_of, believable) : clock;
+
+    Rules &rules = definition.rules;
+    rules.run_time =
+        call.as_of ? history.scale.parse(call.as_of, "as_of") : history.scale.from_instant(clock);
+    rules.believable_until = history.scale.from_instant(believable);
+    // With no record of the last run, only the versions themselves can show that as_of goes backwards.
+    std::optional<TimestampTz> last = definition.target.memory.written_at;
+    rules.run_time_taken = call.as_of && (last ? run_at == *last : !definition.source.updated_at);
+
+    if (history.open_end && *history.open_end <= std::max(rules.run_time, history.scale.from_instant(clock)))
+        refuse_option(psprintf("valid_to_current %s is not in the future", history.layout.valid_to_current),
+                      "Use a time that no version will reach, such as 9999-12-31 or infinity.");
+    return run_at;
+}
+
+} // namespace scd2::snapshot

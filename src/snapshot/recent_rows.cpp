@@ -1,0 +1,141 @@
+#include "snapshot/recent_rows.h"
+
+#include "pg/versions.h"
+
+#include <xxhash.h>
+
+extern "C" {
+#include "access/table.h"
+#include "access/xlog.h"
+#include "catalog/pg_inherits.h"
+#include "utils/snapmgr.h"
+}
+
+namespace scd2::snapshot {
+
+bool recent_rows_enabled = true;
+
+namespace {
+
+class Signature {
+public:
+    template <class... Numbers>
+    void add(Numbers... numbers) {
+        std::array<uint64, sizeof...(numbers)> words{static_cast<uint64>(numbers)...};
+        hash_ = XXH3_64bits_withSeed(words.data(), sizeof(words), hash_);
+    }
+    void add_text(const char *text) { hash_ = XXH3_64bits_withSeed(text, strlen(text), hash_); }
+    uint64 value() const { return hash_; }
+
+private:
+    uint64 hash_ = sizeof(Bookmark);
+};
+
+// Whether the same two rows always compare alike. A function in a tracked expression could be replaced;
+// under `latest`, a row's fate depends on its rivals; under views that block widening, every row is checked.
+bool compares_alike_each_time(const Definition &definition) {
+    return definition.rules.on_duplicate == OnDuplicate::error && !definition.delete_scope_sql &&
+           std::ranges::all_of(definition.tracked,
+                               [](const pg::Expression &entry) { return entry.column() >= 0; }) &&
+           std::ranges::none_of(definition.target.evolution.fits, &table::Fit::blocking_views);
+}
+
+void add_definition(Signature &signature, const Definition &definition) {
+    const table::History &history = definition.history();
+    signature.add(definition.hash, history.open_end.value_or(0), history.scale.type,
+                  !history.column(table::Meta::is_deleted));
+    signature.add_text(pg_get_timezone_name(history.scale.zone));
+    signature.add_text(pg::join(history.layout.key));
+    for (const table::Fit &fit : definition.target.evolution.fits)
+        signature.add(fit.source.type, fit.stored.type, fit.stored.typmod, fit.stored.collation,
+                      get_attnum(history.relid, fit.stored.name));
+    for (const char *name : history.layout.meta.names)
+        signature.add(get_attnum(history.relid, name));
+    for (const pg::Expression &entry : definition.tracked)
+        signature.add(entry.column());
+    for (int column : definition.overwritable)
+        signature.add(column, true);
+}
+
+void add_files(Signature &signature, const Definition &definition, const pg::HeapScan &source) {
+    // Transaction ids mean nothing in another cluster.
+    signature.add(GetSystemIdentifier(), GetWALInsertionTimeLine(), MyDatabaseId);
+    for (const pg::HeapScan::Leaf &leaf : source.leaves()) {
+        signature.add(RelationGetRelid(leaf.relation), pg::file_number(leaf.relation));
+        for (int position : leaf.positions)
+            signature.add(position);
+    }
+    ListCell *cell;
+    foreach (cell, find_all_inheritors(definition.history().relid, NoLock, nullptr)) {
+        Relation part = table_open(lfirst_oid(cell), AccessShareLock);
+        signature.add(RelationGetRelid(part), pg::file_number(part));
+        table_close(part, NoLock);
+    }
+}
+
+} // namespace
+
+RecentRows::RecentRows(const Definition &definition, SourceSide &source, OpenSide *open)
+    : source_(source), open_(open) {
+    const pg::HeapScan *heap = source.rows().heap();
+    if (!heap || !definition.history().adopted || RecoveryInProgress() ||
+        !compares_alike_each_time(definition))
+        return;
+    Signature signature;
+    add_definition(signature, definition);
+    add_files(signature, definition, *heap);
+    signature_ = signature.value();
+
+    uint64 next = U64FromFullTransactionId(ReadNextFullTransactionId());
+    horizon_ = next - static_cast<TransactionId>(next - GetActiveSnapshot()->xmin);
+
+    const bytea *stored = definition.target.memory.bookmark;
+    if (!recent_rows_enabled || !open || !open->rows().heap() || !stored ||
+        VARSIZE(stored) != VARHDRSZ + sizeof(Bookmark))
+        return;
+    memcpy(&previous_, VARDATA(stored), sizeof(Bookmark));
+    applies_ = previous_.signature == signature_ && next - previous_.horizon < PG_INT32_MAX;
+    recent_span_ = next - previous_.horizon;
+}
+
+RecentRows::Finding RecentRows::survey() {
+    if (!applies_)
+        return Finding::unusable;
+    int64 count = 0;
+    int64 recent = 0;
+    source_.rows().heap()->scan([&](pg::Row &row, pg::Address) {
+        count++;
+        return !is_recent_row(row) || ++recent <= most_recent();
+    });
+    if (recent > most_recent())
+        return Finding::unusable;
+    if (recent > 0 || count != previous_.source_count)
+        return Finding::some_changed;
+
+    count = 0;
+    open_->rows().heap()->scan([&](pg::Row &row, pg::Address) {
+        if (open_->is_open(row)) {
+            count++;
+            recent += is_recent_version(row);
+        }
+        return recent == 0;
+    });
+    return recent == 0 && count == previous_.open_count ? Finding::none_changed : Finding::some_changed;
+}
+
+bytea *RecentRows::bookmark(int64 source_count, int64 open_count, int64 stale, TransactionId own_id) const {
+    // A stale row was left alone without being equal.
+    if (!signature_ || stale > 0)
+        return nullptr;
+    Bookmark next;
+    memset(&next, 0, sizeof(next));
+    next.signature = *signature_;
+    next.horizon = horizon_;
+    next.own_id = own_id;
+    next.source_count = source_count;
+    next.open_count = open_count;
+    return reinterpret_cast<bytea *>(
+        cstring_to_text_with_len(reinterpret_cast<const char *>(&next), sizeof(next)));
+}
+
+} // namespace scd2::snapshot

@@ -1,0 +1,197 @@
+#include "snapshot/sides.h"
+
+#include "pg/errors.h"
+#include "pg/transaction.h"
+#include "snapshot/budget.h"
+
+extern "C" {
+#include "parser/parse_coerce.h"
+}
+
+namespace scd2::snapshot {
+namespace {
+
+using table::Meta;
+
+pg::Strings version_columns(const Definition &definition) {
+    pg::Strings columns =
+        definition.columns.map([](const pg::Column &column) { return quote_identifier(column.name); });
+    for (Meta meta : table::all_meta)
+        if (definition.history().column(meta))
+            columns.push(definition.history().meta_sql(meta));
+    return columns;
+}
+
+pg::Select select_open_versions(const Definition &definition) {
+    return pg::Select(
+        pg::fill("SELECT {columns}, tableoid, ctid, {in_scope} FROM {table} AS {alias} WHERE {open}",
+                 {{"columns", pg::join(version_columns(definition))},
+                  {"in_scope", definition.delete_scope_sql ? definition.delete_scope_sql : "true"},
+                  {"table", evolved_table_sql(definition)},
+                  {"alias", quote_identifier(definition.alias())},
+                  {"open", definition.history().is_open_sql()}}));
+}
+
+pg::Rows read_open_versions(const Definition &definition, const Queries &queries) {
+    if (queries.open)
+        return {*queries.open, nullptr, list_kilobytes()};
+    pg::Select all(psprintf("SELECT %s FROM %s AS t", pg::join(version_columns(definition)),
+                            evolved_table_sql(definition)));
+    pg::HeapScan *heap = pg::HeapScan::of(all);
+    if (!heap)
+        return {select_open_versions(definition), nullptr, list_kilobytes()};
+
+    for (const table::OpenIndex &index : definition.target.open_indexes)
+        heap->narrow_to(index.table, index.index);
+    return {all, heap, list_kilobytes()};
+}
+
+void check_snapshot_covers(const pg::Select &query) {
+    ListCell *cell;
+    foreach (cell, query.plan()->relationOids)
+        pg::check_snapshot_covers(lfirst_oid(cell));
+}
+
+} // namespace
+
+const char *evolved_table_sql(const Definition &definition) {
+    const table::History &history = definition.history();
+    pg::Strings columns{"tableoid", "ctid"};
+    bool evolved = true;
+    for (const pg::Column &wanted : definition.columns) {
+        int position = pg::find_column(history.all_columns, wanted.name);
+        const char *name = quote_identifier(wanted.name);
+        if (position >= 0 && history.all_columns[position].type == wanted.type) {
+            columns.push(name);
+            continue;
+        }
+        evolved = false;
+        columns.push(psprintf("%s::%s%s AS %s", position < 0 ? "NULL" : name, pg::type_sql(wanted.type),
+                              pg::collate_sql(wanted.collation), name));
+    }
+    if (evolved)
+        return history.sql;
+    for (const pg::Column &other : history.all_columns)
+        if (pg::find_column(definition.columns, other.name) < 0)
+            columns.push(quote_identifier(other.name));
+    return psprintf("(SELECT %s FROM %s)", pg::join(columns), history.sql);
+}
+
+Queries Queries::plan(const Definition &definition) {
+    Queries queries{pg::Select(definition.source.query_sql()), std::nullopt};
+    queries.source.plan();
+    if (definition.delete_scope_sql && !definition.target.created) {
+        queries.open = select_open_versions(definition);
+        queries.open->plan();
+    }
+    return queries;
+}
+
+void Queries::check_snapshot() const {
+    check_snapshot_covers(source);
+    if (open)
+        check_snapshot_covers(*open);
+}
+
+SourceSide::SourceSide(const Definition &definition, const pg::Select &query)
+    : definition_(definition), source_(definition.source),
+      rows_(query, pg::HeapScan::of(query), list_kilobytes()), converted_(source_.outputs.size()),
+      values_(pg::allocate<Datum>(source_.outputs.size())),
+      nulls_(pg::allocate<bool>(source_.outputs.size())) {
+    converted_.point_at(values_, nulls_);
+    for (int i = 0; i < definition.columns.size(); i++) {
+        const table::Fit &fit = definition.target.evolution.fits[i];
+        // Values are taken on trust from here on, and a type or function that the query uses is not locked.
+        if (TupleDescAttr(query.columns(), i)->atttypid != fit.source.type)
+            ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+                    errmsg("source column \"%s\" changed its type during the run", fit.source.name),
+                    errhint("Retry the transaction."));
+        if (!fit.blocking_views && IsBinaryCoercible(fit.source.type, fit.stored.type) &&
+            (fit.stored.typmod < 0 || fit.stored.typmod == fit.source.typmod))
+            continue;
+        Conversion &conversion =
+            conversions_.push({i, {fit.source, fit.stored.type, fit.stored.typmod}, {}, nullptr});
+        if (fit.blocking_views) {
+            pg::Column unlimited = table::storable(fit.source);
+            conversion.back = {fit.stored, unlimited.type};
+            conversion.equal = pg::make<pg::Equality>(unlimited);
+        }
+    }
+    for (std::optional<Output> *output : {&source_.updated_at, &source_.first_valid_from})
+        if (*output)
+            (*output)->column = column_of(**output);
+}
+
+pg::Column SourceSide::column_of(const Output &output) const {
+    pg::Column column = output.column;
+    if (output.position < definition_.columns.size())
+        column.type = getBaseType(definition_.columns[output.position].type);
+    return column;
+}
+
+pg::Row &SourceSide::converted(pg::Row &row) {
+    for (int i = source_.outputs.size() - 1; i >= 0; i--) {
+        NullableDatum value = row[i];
+        values_[i] = value.value;
+        nulls_[i] = value.isnull;
+    }
+    for (const Conversion &conversion : conversions_)
+        if (Datum &value = values_[conversion.column]; !nulls_[conversion.column])
+            value = conversion.equal ? fitted(conversion, value) : conversion.to_stored(value);
+    return converted_;
+}
+
+Datum SourceSide::fitted(const Conversion &conversion, Datum value) const {
+    Datum stored = 0;
+    pg::rewording(
+        [&] {
+            stored = conversion.to_stored(value);
+            if (!(*conversion.equal)(pg::present(value), pg::present(conversion.back(stored))))
+                ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION), errmsg("It would be rounded or cut."));
+        },
+        [&](ErrorData &error) {
+            if (!pg::is_data_error(error) && error.sqlerrcode != ERRCODE_FEATURE_NOT_SUPPORTED)
+                return;
+            const table::Fit &fit = definition_.target.evolution.fits[conversion.column];
+            pg::restate(
+                error, ERRCODE_DATATYPE_MISMATCH,
+                psprintf("a value does not fit column \"%s\" of %s, which these views keep from widening: %s",
+                         fit.stored.name, definition_.history().sql, fit.blocking_views),
+                "Drop the views, run again, and create them again.");
+        });
+    return stored;
+}
+
+OpenSide::OpenSide(const Definition &definition, const Queries &queries)
+    : history_(definition.history()), rows_(read_open_versions(definition, queries)),
+      reads_heap_(rows_.heap()), has_scope_(definition.delete_scope_sql),
+      has_tombstones_(history_.column(Meta::is_deleted)), first_meta_(definition.columns.size()),
+      first_sql_only_(first_meta_ + is_deleted + has_tombstones_) {
+    for (Meta meta : {Meta::updated_at, Meta::valid_from, Meta::valid_to})
+        time_types_[static_cast<int>(meta)] = history_.column(meta)->type;
+}
+
+bool OpenSide::is_tombstone(pg::Row &row) const {
+    if (!has_tombstones_)
+        return false;
+    NullableDatum flag = row[first_meta_ + is_deleted];
+    if (flag.isnull)
+        return false;
+    const text *word = DatumGetTextPP(flag.value);
+    return std::string_view(VARDATA_ANY(word), VARSIZE_ANY_EXHDR(word)) == "True";
+}
+
+OpenVersion OpenSide::version(pg::Row &row) const {
+    bool tombstone = is_tombstone(row);
+    std::optional<Time> start = time(row, Meta::valid_from);
+    return stored_version(start, time(row, Meta::updated_at), tombstone);
+}
+
+Place OpenSide::place(pg::Row &row, pg::Address address) const {
+    if (reads_heap_)
+        return {rows_.heap()->table_of(address), pg::HeapScan::tid_of(address)};
+    return {DatumGetObjectId(row[first_sql_only_ + table_oid].value),
+            *reinterpret_cast<ItemPointer>(DatumGetPointer(row[first_sql_only_ + tid].value))};
+}
+
+} // namespace scd2::snapshot

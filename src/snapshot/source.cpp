@@ -1,0 +1,162 @@
+#include "snapshot/source.h"
+
+#include "pg/spi.h"
+#include "pg/time.h"
+#include "table/evolve.h"
+
+extern "C" {
+#include "catalog/namespace.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+}
+
+namespace scd2::snapshot {
+namespace {
+
+constexpr int max_order_by = 16;
+
+Oid lock_relation(const RangeVar *name, const char *text) {
+    Oid relid = RangeVarGetRelid(name, AccessShareLock, true);
+    if (OidIsValid(relid))
+        return relid;
+    const char *dot = strrchr(text, '.');
+    RangeVar *as_typed = makeRangeVar(name->schemaname, pstrdup(pg::trim(dot ? dot + 1 : text)), -1);
+    bool needs_quotes = OidIsValid(RangeVarGetRelid(as_typed, NoLock, true));
+    ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
+            errmsg("source relation %s does not exist",
+                   quote_qualified_identifier(name->schemaname, name->relname)),
+            needs_quotes ? errhint("A name with capitals needs double quotes: %s.",
+                                   quote_qualified_identifier(name->schemaname, as_typed->relname))
+                         : errhint("Qualify its name, or check search_path."));
+}
+
+void check_columns(const pg::Columns &columns) {
+    if (columns.size() > table::max_source_columns)
+        ereport(ERROR, errcode(ERRCODE_TOO_MANY_COLUMNS),
+                errmsg("the source has %d columns, and the limit is %d", columns.size(),
+                       table::max_source_columns),
+                errhint("Select fewer columns, or pack some into one jsonb value."));
+    for (int i = 0; i < columns.size(); i++) {
+        const pg::Column &column = columns[i];
+        if (pg::find_column(columns, column.name) != i)
+            ereport(ERROR, errcode(ERRCODE_DUPLICATE_COLUMN),
+                    errmsg("the source has two columns named \"%s\"", column.name),
+                    errhint("Give each column a name of its own with AS."));
+        if (get_typtype(column.type) == TYPTYPE_PSEUDO)
+            ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+                    errmsg("source column \"%s\" is of type %s, which no table can store", column.name,
+                           format_type_be(column.type)),
+                    errhint("Cast it, or wrap it in to_jsonb()."));
+    }
+}
+
+Output add_output(Source &source, const pg::Expression &expression, const char *text) {
+    pg::Column column{pg::trim(text), getBaseType(expression.type()), -1,
+                      exprCollation(reinterpret_cast<Node *>(expression.tree))};
+    if (expression.column() >= 0)
+        return {expression.column(), column};
+    source.outputs.push(expression.sql);
+    return {source.outputs.size() - 1, column};
+}
+
+Output add_expression(Source &source, const char *text, const char *option) {
+    return add_output(
+        source, pg::parse_expression(text, source.columns, source.alias, option, pg::Subqueries::allowed),
+        text);
+}
+
+Output add_time(Source &source, const char *text, const char *option) {
+    Output output = add_expression(source, text, option);
+    if (!pg::TimeScale::converts(output.column.type))
+        ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+                errmsg("%s is of type %s, which is not a time", output.column.name,
+                       format_type_be(output.column.type)),
+                errhint("Convert it in an expression for %s, such as to_timestamp(ts_ms / 1000.0).", option));
+    return output;
+}
+
+// Under the timestamp strategy, cols is another way to give updated_at.
+void add_updated_at(Source &source, const Call &call) {
+    pg::Strings given;
+    if (call.strategy == Strategy::timestamp && call.cols)
+        given = pg::parse_list(call.cols, source.columns, "cols");
+    if (call.updated_at)
+        given.push(call.updated_at);
+    if (given.empty() && call.strategy == Strategy::timestamp)
+        given.push("updated_at");
+    if (given.empty())
+        return;
+
+    auto tree_of = [&](const char *text) {
+        return pg::parse_expression(text, source.columns, source.alias, "updated_at", pg::Subqueries::allowed)
+            .tree;
+    };
+    for (int i = 1; i < given.size(); i++)
+        if (!equal(tree_of(given[0]), tree_of(given[i])))
+            refuse_option(
+                psprintf("the timestamp strategy takes one updated-at column, not %s",
+                         pg::join(given, " and ")),
+                "Name it once, in cols or in updated_at. For the later of two, use greatest(a, b).");
+    source.updated_at = add_time(source, given[0], "updated_at");
+}
+
+void add_order_by(Source &source, const char *list) {
+    for (const char *entry : pg::parse_list(list, source.columns, "order_by")) {
+        const pg::Column &column = source.order_by.push(add_expression(source, entry, "order_by")).column;
+        if (!OidIsValid(lookup_type_cache(column.type, TYPECACHE_LT_OPR)->lt_opr))
+            ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+                    errmsg("order_by %s is of type %s, which has no order", column.name,
+                           format_type_be(column.type)),
+                    errhint("Convert it in an expression."));
+    }
+    if (source.order_by.size() > max_order_by)
+        refuse_option(psprintf("order_by can have at most %d entries", max_order_by), "Use a log position.");
+}
+
+} // namespace
+
+const char *Source::query_sql() const {
+    return psprintf("SELECT %s FROM %s AS %s", pg::join(outputs), from_sql, quote_identifier(alias));
+}
+
+Oid Source::time_type() const {
+    bool zoneless =
+        updated_at && (updated_at->column.type == TIMESTAMPOID || updated_at->column.type == DATEOID);
+    return zoneless ? TIMESTAMPOID : TIMESTAMPTZOID;
+}
+
+Source open_source(const Call &call) {
+    Source source{};
+    if (RangeVar *name = pg::parse_relation_name(call.source, "source")) {
+        source.from_sql = pg::relation_sql(lock_relation(name, call.source));
+        source.alias = name->relname;
+    } else {
+        source.from_sql = pg::parse_query(call.source, "source");
+        source.alias = "source";
+    }
+
+    source.outputs = {"*"};
+    pg::Select everything(source.query_sql());
+    source.columns = pg::columns_of(everything.columns());
+    source.relations = everything.relations();
+    check_columns(source.columns);
+    source.outputs =
+        source.columns.map([](const pg::Column &column) { return quote_identifier(column.name); });
+
+    add_updated_at(source, call);
+    if (call.deleted_when)
+        source.deleted_when = add_output(
+            source, pg::parse_predicate(call.deleted_when, source.columns, source.alias, "deleted_when"),
+            call.deleted_when);
+    if (const char *start = call.first_valid_from) {
+        // As SQL, 2020-01-01 would be a number and -infinity a negated column.
+        if (pg::looks_like_iso_time(pg::trim(start)) && pg::find_column(source.columns, start) < 0)
+            start = quote_literal_cstr(start);
+        source.first_valid_from = add_time(source, start, "first_valid_from");
+    }
+    if (call.order_by)
+        add_order_by(source, call.order_by);
+    return source;
+}
+
+} // namespace scd2::snapshot

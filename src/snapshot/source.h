@@ -1,0 +1,36 @@
+// Stage 2: the source's columns, and what the call computes from each of its rows.
+#pragma once
+
+#include "pg/parse.h"
+#include "snapshot/call.h"
+
+namespace scd2::snapshot {
+
+// A value that the source's query delivers: one of its columns, or an expression after them.
+struct Output {
+    int position;
+    pg::Column column; // of a base type, and named as the call wrote it
+};
+
+struct Source {
+    const char *from_sql; // a qualified name, or a query in parentheses
+    const char *alias;
+    pg::Columns columns;
+    List *relations; // all that it reads, through views too
+
+    std::optional<Output> updated_at;
+    std::optional<Output> deleted_when;
+    std::optional<Output> first_valid_from;
+    pg::Vec<Output> order_by;
+
+    pg::Strings outputs; // the select list
+
+    const char *query_sql() const;
+    // The type of a new table's time columns.
+    Oid time_type() const;
+};
+
+// Locks the relations that the source names.
+Source open_source(const Call &call);
+
+} // namespace scd2::snapshot

@@ -1,0 +1,31 @@
+// Stage 3: the history table, locked, and created, taken over or altered so that the source fits it.
+#pragma once
+
+#include "snapshot/guard.h"
+#include "snapshot/source.h"
+#include "table/evolve.h"
+#include "table/indexes.h"
+#include "table/run_log.h"
+
+namespace scd2::snapshot {
+
+// A dry run only plans: its `history` is the table as it is, and `evolution` says what it would become.
+struct Target {
+    table::History history;
+    table::Evolution evolution;
+    table::Key key; // over evolution.stored()
+    table::Memory memory;
+    pg::Vec<table::OpenIndex> open_indexes;
+    bool created = false; // the table is new, empty, and still without indexes
+    pg::Strings schema_changes;
+    bool columns_changed = false;
+
+    bool exists() const { return OidIsValid(history.relid); }
+};
+
+// Waits for the table's turn. Returns InvalidOid if there is no such table yet.
+Oid lock_target(const Call &call);
+
+Target prepare_target(Oid relid, const Call &call, const Source &source, Guards &guards);
+
+} // namespace scd2::snapshot
