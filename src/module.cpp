@@ -1,4 +1,5 @@
 // Loading the library, and the casts behind the argument types.
+#include "lookup/inline.h"
 #include "pg/time.h"
 #include "snapshot/recent_rows.h"
 
@@ -15,6 +16,7 @@ void _PG_init(void) { // NOLINT(bugprone-reserved-identifier)
                              "It changes only how long a run takes.", &scd2::snapshot::recent_rows_enabled,
                              true, PGC_USERSET, 0, nullptr, nullptr, nullptr);
     MarkGUCPrefixReserved("scd2");
+    scd2::lookup::install_inlining_hook();
 }
 
 // The text of an array or a time, the same in every session.

@@ -295,6 +295,18 @@ Expression parse_predicate(const char *text, const Columns &columns, const char 
     return predicate;
 }
 
+Expression parse_join_condition(const char *text, const char *from, const char *what, const char *hint) {
+    Expression condition{psprintf("(%s\n)", text), nullptr};
+    parsing(text, what, hint, [&] {
+        RawStmt *statement =
+            linitial_node(RawStmt, raw_parser(psprintf("SELECT FROM %s", from), RAW_PARSE_DEFAULT));
+        castNode(SelectStmt, statement->stmt)->whereClause = parse_raw_expression(text);
+        Query *query = parse_analyze_fixedparams(statement, text, nullptr, 0, nullptr);
+        condition.tree = reinterpret_cast<Expr *>(query->jointree->quals);
+    });
+    return condition;
+}
+
 int parse_word(const char *text, std::initializer_list<const char *> words, const char *what) {
     const char *wanted = trim(text);
     const auto *found =

@@ -38,6 +38,9 @@ Expression column_expression(const Columns &columns, int position);
 // Like parse_expression(), for a condition, which may have subqueries.
 Expression parse_predicate(const char *text, const Columns &columns, const char *alias, const char *what);
 
+// Checks that the text is one condition over the tables in `from`, a FROM clause's contents.
+Expression parse_join_condition(const char *text, const char *from, const char *what, const char *hint);
+
 // The position of `text` among `words`, ignoring letter case and surrounding spaces.
 int parse_word(const char *text, std::initializer_list<const char *> words, const char *what);
 

@@ -1,0 +1,182 @@
+// scd2_lookup() and scd2_history(): one key's row at a moment, and its whole life.
+#include "lookup/key_argument.h"
+#include "lookup/output.h"
+#include "lookup/period.h"
+#include "lookup/timeline.h"
+
+extern "C" {
+#include "nodes/makefuncs.h"
+#include "utils/datum.h"
+#include "utils/fmgroids.h"
+}
+
+namespace scd2::lookup {
+namespace {
+
+using Parameters = pg::Vec<pg::Parameter>;
+using MakeSelect = pg::Callback<pg::Select(const char *matches_key, List *trees)>;
+
+const char *matches_key_sql(const table::Key &key, const Parameters &parameters) {
+    pg::Strings conditions;
+    for (int i = 0; i < key.size(); i++) {
+        const char *part = psprintf("$%d", i + 1);
+        // IS NULL would look inside a part that is a row.
+        conditions.push(parameters[i].null ? psprintf("%s IS NOT DISTINCT FROM NULL", part)
+                                           : key.equal_sql(i, part, psprintf("$%d", key.size() + i + 1)));
+    }
+    return pg::join(conditions, " AND ");
+}
+
+// In the query, the parameters follow the key's parts. Its plan is kept, unless a part is NULL: that needs
+// another condition to reach the index.
+pg::Select prepare(Source &source, std::optional<pg::Select> &kept, const Parameters &parameters,
+                   MakeSelect make) {
+    bool usual = std::ranges::none_of(parameters, &pg::Parameter::null);
+    if (usual && kept)
+        return *kept;
+
+    MemoryContext outer = MemoryContextSwitchTo(usual ? source.context : CurrentMemoryContext);
+    List *trees = key_trees(source);
+    for (int i = 0; i < parameters.size(); i++)
+        trees = lappend(trees, pg::parameter(i, parameters[i].type));
+    MemoryContextSwitchTo(outer);
+
+    pg::Select select = make(matches_key_sql(source.key(), parameters), trees);
+    if (usual) {
+        select.keep(source.context);
+        kept = select;
+    }
+    return select;
+}
+
+// Reading the index backwards from the moment finds the version at once, however many the key has.
+pg::Select select_version(const Source &source, const char *matches_key, List *trees) {
+    return {pg::fill(R"(
+        SELECT pg_catalog.to_jsonb(t.*) FROM {table} AS t WHERE {matches_key} AND {valid}
+        ORDER BY {start} DESC LIMIT 1)",
+                     {{"table", source.history.sql},
+                      {"matches_key", matches_key},
+                      {"valid", is_valid_at_sql(source, psprintf("$%d", list_length(trees)))},
+                      {"start", source.history.meta_sql(table::Meta::valid_from, "t")}}),
+            trees};
+}
+
+// Writes {"column": {"old": ..., "new": ...}}.
+class ChangeWriter {
+public:
+    ChangeWriter(const Source &source, const Timeline &timeline) : timeline_(timeline) {
+        pg::Columns row{{"row", get_rel_type_id(source.history.relid)}};
+        row_ = pg::make_virtual_slot(pg::descriptor_of(row));
+        to_json_ =
+            pg::Evaluator(&makeFuncExpr(F_TO_JSONB, JSONBOID, list_make1(pg::column_expression(row, 0).tree),
+                                        InvalidOid, InvalidOid, COERCE_EXPLICIT_CALL)
+                               ->xpr);
+    }
+
+    Datum operator()(const Change &change) const {
+        Jsonb *before = json_of(change.before);
+        Jsonb *after = json_of(change.after);
+        JsonbParseState *state = nullptr;
+        pushJsonbValue(&state, WJB_BEGIN_OBJECT, nullptr);
+        timeline_.compare(change, [&](int column) {
+            const char *name = timeline_.columns()[column].name;
+            push_name(state, name);
+            pushJsonbValue(&state, WJB_BEGIN_OBJECT, nullptr);
+            push_member(state, "old", before, name);
+            push_member(state, "new", after, name);
+            pushJsonbValue(&state, WJB_END_OBJECT, nullptr);
+        });
+        return JsonbPGetDatum(JsonbValueToJsonb(pushJsonbValue(&state, WJB_END_OBJECT, nullptr)));
+    }
+
+private:
+    Jsonb *json_of(const Version *version) const {
+        if (!version)
+            return nullptr;
+        pg::set(row_, 0, pg::present(version->row));
+        return DatumGetJsonbP(to_json_(row_).value);
+    }
+
+    static void push_name(JsonbParseState *&state, const char *name) {
+        JsonbValue text{jbvString, {}};
+        text.val.string = {static_cast<int>(strlen(name)), const_cast<char *>(name)};
+        pushJsonbValue(&state, WJB_KEY, &text);
+    }
+
+    static void push_member(JsonbParseState *&state, const char *name, Jsonb *row, const char *column) {
+        JsonbValue value{jbvNull, {}};
+        if (row)
+            getKeyJsonValueFromContainer(&row->root, column, strlen(column), &value);
+        push_name(state, name);
+        pushJsonbValue(&state, WJB_VALUE, &value);
+    }
+
+    const Timeline &timeline_;
+    TupleTableSlot *row_;
+    pg::Evaluator to_json_;
+};
+
+Parameters key_argument(const Source &source, FunctionCallInfo fcinfo) {
+    return read_key(source, PG_GETARG_DATUM(1), get_fn_expr_argtype(fcinfo->flinfo, 1));
+}
+
+} // namespace
+
+SQL_FUNCTION(scd2_lookup) {
+    Source &source = Source::of_table(PG_GETARG_OID(0));
+    MemoryContext caller = CurrentMemoryContext;
+    Datum found = 0;
+    pg::with_spi([&] {
+        Parameters parameters = key_argument(source, fcinfo);
+        pg::TimeScale scale = source.scale();
+        // The clock, not now(): that would miss a run made earlier in this transaction.
+        Timestamp at = PG_NARGS() > 2 ? scale.parse(pg::string_of(PG_GETARG_DATUM(2)), "at")
+                                      : scale.from_instant(GetCurrentTimestamp());
+        parameters.push({scale.type, TimestampGetDatum(at)});
+
+        pg::Select select =
+            prepare(source, source.version_by_key, parameters,
+                    [&](const char *key, List *trees) { return select_version(source, key, trees); });
+        source.key().fixed_text([&] {
+            select.stream(
+                [&](TupleTableSlot *row) {
+                    slot_getallattrs(row);
+                    MemoryContext outer = MemoryContextSwitchTo(caller);
+                    found = datumCopy(pg::get(row, 0).value, false, -1);
+                    MemoryContextSwitchTo(outer);
+                },
+                parameters);
+        });
+    });
+    fcinfo->isnull = !found;
+    return found;
+}
+
+SQL_FUNCTION(scd2_history) {
+    Source &source = Source::of_table(PG_GETARG_OID(0));
+    Output output(fcinfo);
+    pg::with_spi([&] {
+        Parameters parameters = key_argument(source, fcinfo);
+        pg::Select select =
+            prepare(source, source.versions_by_key, parameters,
+                    [&](const char *key, List *trees) { return select_versions(source, key, trees); });
+        Timeline timeline(source);
+        ChangeWriter changes(source, timeline);
+        auto instant = [&](std::optional<Timestamp> time) {
+            return time ? pg::nullable(source.scale().to_instant(*time)) : pg::null_value;
+        };
+        timeline.read(select, parameters, [&](const Version *previous, const Version *next) {
+            for_each_change(previous, next, [&](const Change &change, Timestamp time) {
+                // A deletion lasts until the key returns.
+                std::optional<Timestamp> end = change.after ? change.after->end
+                                               : next       ? std::optional(next->start)
+                                                            : std::nullopt;
+                output.add(instant(time), instant(end), pg::present(change.kind()),
+                           pg::present(changes(change)));
+            });
+        });
+    });
+    return 0;
+}
+
+} // namespace scd2::lookup

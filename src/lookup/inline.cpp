@@ -1,0 +1,126 @@
+#include "lookup/inline.h"
+
+#include "lookup/period.h"
+
+extern "C" {
+#include "catalog/objectaddress.h"
+#include "parser/analyze.h"
+#include "parser/parser.h"
+#include "utils/acl.h"
+}
+
+namespace scd2::lookup {
+namespace {
+
+// A placeholder is this comment, then SELECT of the function's parameters: the table and up to two times.
+constexpr std::string_view placeholder_mark = "/* scd2 puts the query on the table here */";
+
+post_parse_analyze_hook_type next_hook = nullptr;
+
+// The types of the placeholder's parameters, or none for any other query.
+pg::Vec<Oid> placeholder_types(const Query *query) {
+    pg::Vec<Oid> types;
+    ListCell *cell;
+    foreach (cell, query->targetList) {
+        Expr *output = lfirst_node(TargetEntry, cell)->expr;
+        if (!IsA(output, Param) || castNode(Param, output)->paramid != types.size() + 1)
+            return {};
+        types.push(castNode(Param, output)->paramtype);
+    }
+    return types;
+}
+
+const char *condition_sql(const Source &source, int times) {
+    switch (times) {
+    case 0:
+        return psprintf("%s AND %s", is_open_sql(source), is_live_sql(source));
+    case 1:
+        return is_valid_at_sql(source, "$2");
+    default:
+        return is_valid_during_sql(source, "$2", "$3");
+    }
+}
+
+// The server asks for the right to every column that the query names, also those that the caller leaves out.
+// So a column that is off limits becomes an error, which the planner drops unless the caller uses it.
+const char *readable_columns_sql(const Source &source) {
+    Oid relid = source.history.relid;
+    return pg::join(source.history.all_columns.map([&](const pg::Column &column) {
+        if (pg_attribute_aclcheck(relid, get_attnum(relid, column.name), GetUserId(), ACL_SELECT) ==
+            ACLCHECK_OK)
+            return pg::column_sql("t", column.name);
+        return pg::fill("{extension}.scd2_denied(NULL::{type}, {table})",
+                        {{"extension", source.extension},
+                         {"type", pg::type_sql(column.type)},
+                         {"table", psprintf("'%u'", relid)}});
+    }));
+}
+
+Query *analyze(const Source &source, const pg::Vec<Oid> &types, const char *columns) {
+    const char *sql = pg::fill("SELECT {columns} FROM {table} AS t WHERE {condition}",
+                               {{"columns", columns},
+                                {"table", source.history.sql},
+                                {"condition", condition_sql(source, types.size() - 1)}});
+    Query *query = parse_analyze_fixedparams(linitial_node(RawStmt, raw_parser(sql, RAW_PARSE_DEFAULT)), sql,
+                                             types.begin(), types.size(), nullptr);
+    // The columns depend on the role, and this flag makes a cached plan depend on it too.
+    query->hasRowSecurity = true;
+    return query;
+}
+
+Query *query_for(Source &source, const pg::Vec<Oid> &types) {
+    if (pg_class_aclcheck(source.history.relid, GetUserId(), ACL_SELECT) != ACLCHECK_OK)
+        return analyze(source, types, readable_columns_sql(source));
+
+    Query *&kept = source.inlined[types.size() - 1];
+    if (kept)
+        return static_cast<Query *>(copyObjectImpl(kept));
+    Query *query = analyze(source, types, "t.*");
+    MemoryContext outer = MemoryContextSwitchTo(source.context);
+    kept = static_cast<Query *>(copyObjectImpl(query));
+    MemoryContextSwitchTo(outer);
+    return query;
+}
+
+void replace_placeholder(Query *query) {
+    pg::Vec<Oid> types = placeholder_types(query);
+    if (query->commandType != CMD_SELECT || types.empty() || types.size() > 3)
+        return;
+    Source &source = Source::of_row_type(types[0]);
+    if (!std::all_of(types.begin() + 1, types.end(), [&](Oid type) { return type == source.time_type; }))
+        return;
+
+    Query *real = query_for(source, types);
+    // Other hooks take these to describe the placeholder's text.
+    real->queryId = query->queryId;
+    real->stmt_location = query->stmt_location;
+    real->stmt_len = query->stmt_len;
+    *query = *real;
+}
+
+} // namespace
+
+void install_inlining_hook() {
+    next_hook = post_parse_analyze_hook;
+    post_parse_analyze_hook = [](ParseState *state, Query *query, JumbleState *jumble) {
+        if (next_hook)
+            next_hook(state, query, jumble);
+        const char *text = state->p_sourcetext;
+        if (text && strncmp(text, placeholder_mark.data(), placeholder_mark.size()) == 0)
+            replace_placeholder(query);
+    };
+}
+
+// Being called is all its work: that loads the library.
+SQL_FUNCTION(scd2_inline_support) {
+    (void)fcinfo;
+    PG_RETURN_POINTER(nullptr);
+}
+
+SQL_FUNCTION(scd2_denied) {
+    const char *table = PG_ARGISNULL(1) ? nullptr : get_rel_name(PG_GETARG_OID(1));
+    aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_TABLE, table ? table : "?");
+    PG_RETURN_NULL();
+}
+
+} // namespace scd2::lookup

@@ -1,0 +1,48 @@
+#include "lookup/join.h"
+
+#include "lookup/period.h"
+
+namespace scd2::lookup {
+namespace {
+
+constexpr const char *condition_hint = "Give one SQL condition over a and b, such as 'a.region_id = b.id'.";
+
+const char *instant_sql(const Source &side, table::Meta column) {
+    return converted_sql(side, side.history.meta_sql(column, "t"), TIMESTAMPTZOID);
+}
+
+} // namespace
+
+const char *side_sql(const Source &side, const char *more) {
+    return pg::fill(R"(
+        SELECT {start} AS "scd2 start", CASE WHEN {open} THEN 'infinity' ELSE {end} END AS "scd2 end",
+               {row} AS "scd2 row", {more}
+        FROM {table} AS t WHERE {live} AND {ever_valid})",
+                    {{"start", instant_sql(side, table::Meta::valid_from)},
+                     {"open", is_open_sql(side)},
+                     {"end", instant_sql(side, table::Meta::valid_to)},
+                     {"row", side.row_sql()},
+                     {"more", more},
+                     {"table", side.history.sql},
+                     {"live", is_live_sql(side)},
+                     {"ever_valid", is_ever_valid_sql(side)}});
+}
+
+SQL_FUNCTION(scd2_join) {
+    const Source &a = Source::of_row_type(get_fn_expr_argtype(fcinfo->flinfo, 0));
+    const Source &b = Source::of_row_type(get_fn_expr_argtype(fcinfo->flinfo, 1));
+    const char *condition = pg::Arguments(fcinfo).text(2);
+    if (!condition)
+        ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("condition is NULL"),
+                errhint("%s", condition_hint));
+
+    const char *tables = psprintf("%s AS a, %s AS b", a.history.sql, b.history.sql);
+    Join join{a, b, pg::parse_join_condition(condition, tables, "condition", condition_hint), Output(fcinfo)};
+    pg::with_spi([&] {
+        if (!join_by_hash(join))
+            join_by_query(join);
+    });
+    return 0;
+}
+
+} // namespace scd2::lookup

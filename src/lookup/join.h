@@ -1,0 +1,63 @@
+// scd2_join(): two histories on one timeline. Here all times are instants, and an open period ends at
+// infinity.
+#pragma once
+
+#include "lookup/output.h"
+#include "lookup/source.h"
+
+namespace scd2::lookup {
+
+struct Period {
+    TimestampTz start;
+    TimestampTz end;
+
+    Period within(const Period &other) const {
+        return {std::max(start, other.start), std::min(end, other.end)};
+    }
+    bool operator==(const Period &) const = default;
+};
+
+// A version as side_sql() gives it, from column `first` of a deformed row on.
+struct JoinVersion {
+    static constexpr int width = 3;
+
+    Period period;
+    Datum row;
+
+    static JoinVersion in(const TupleTableSlot *slot, int first = 0) {
+        return {
+            {DatumGetTimestampTz(slot->tts_values[first]), DatumGetTimestampTz(slot->tts_values[first + 1])},
+            slot->tts_values[first + 2]};
+    }
+};
+
+struct Join {
+    const Source &a;
+    const Source &b;
+    pg::Expression condition; // a is its first table, and b its second
+    Output output;
+
+    void add_match(Period period, Datum a_row, Datum b_row) const { add(period, a_row, pg::present(b_row)); }
+    // Adds nothing if the period is empty.
+    void add_gap(Period period, Datum a_row) const {
+        if (period.start < period.end)
+            add(period, a_row, pg::null_value);
+    }
+
+private:
+    void add(Period period, Datum a_row, NullableDatum b_row) const {
+        output.add(pg::nullable(period.start),
+                   period.end == DT_NOEND ? pg::null_value : pg::nullable(period.end), pg::present(a_row),
+                   b_row);
+    }
+};
+
+// The query for one side's versions: "scd2 start", "scd2 end" and "scd2 row", and then `more` columns.
+const char *side_sql(const Source &side, const char *more);
+
+// For equalities, when b fits in memory. Otherwise it returns false, having added nothing.
+bool join_by_hash(const Join &join);
+// For any condition and any size.
+void join_by_query(const Join &join);
+
+} // namespace scd2::lookup

@@ -1,0 +1,135 @@
+#include "lookup/key_argument.h"
+
+#include "pg/errors.h"
+
+extern "C" {
+#include "utils/array.h"
+#include "utils/fmgroids.h"
+}
+
+namespace scd2::lookup {
+namespace {
+
+using Values = pg::Vec<pg::Parameter>;
+
+Values elements_of(Datum value) {
+    ArrayType *array = DatumGetArrayTypeP(value);
+    ArrayIterator iterator = array_create_iterator(array, 0, nullptr);
+    Values elements;
+    for (NullableDatum element; array_iterate(iterator, &element.value, &element.isnull);)
+        elements.push({ARR_ELEMTYPE(array), element.value, element.isnull});
+    return elements;
+}
+
+Values fields_of(Datum value) {
+    HeapTupleHeader row = DatumGetHeapTupleHeader(value);
+    TupleDesc descriptor =
+        lookup_rowtype_tupdesc_copy(HeapTupleHeaderGetTypeId(row), HeapTupleHeaderGetTypMod(row));
+    Values fields;
+    for (int i = 0; i < descriptor->natts; i++) {
+        if (TupleDescAttr(descriptor, i)->attisdropped)
+            continue;
+        bool null;
+        Datum field = GetAttributeByNum(row, i + 1, &null);
+        fields.push({TupleDescAttr(descriptor, i)->atttypid, field, null});
+    }
+    return fields;
+}
+
+pg::Parameter json_value(const JsonbValue *item, Oid wanted) {
+    if (item->type == jbvNull)
+        return static_cast<const char *>(nullptr);
+    if (item->type == jbvString && wanted != JSONBOID)
+        return pnstrdup(item->val.string.val, item->val.string.len);
+    return {JSONBOID, JsonbPGetDatum(JsonbValueToJsonb(const_cast<JsonbValue *>(item)))};
+}
+
+// An object's members are matched with the parts by name.
+Values members_of(Jsonb *json, const table::Key &key) {
+    Values members;
+    for (uint32 i = 0; i < JB_ROOT_COUNT(json); i++) {
+        const pg::Column &part = key.parts[std::min<uint32>(i, key.size() - 1)].value;
+        const JsonbValue *item =
+            JB_ROOT_IS_OBJECT(json)
+                ? getKeyJsonValueFromContainer(&json->root, part.name, strlen(part.name), nullptr)
+                : getIthJsonbValueFromContainer(&json->root, i);
+        if (!item)
+            ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+                    errmsg("key has no member \"%s\"", part.name),
+                    errhint("Give a member for each of: %s.", pg::join(pg::names_of(key.values()))));
+        members.push(json_value(item, part.type));
+    }
+    return members;
+}
+
+Values split(const table::Key &key, Datum value, Oid type) {
+    // A key whose one part is itself an array, a row or jsonb takes such a value whole.
+    Oid whole = key.size() == 1 ? getBaseType(key.parts[0].value.type) : InvalidOid;
+    if (type == whole)
+        return {{type, value}};
+    type = getBaseType(type);
+    if (type_is_array(type) && !type_is_array(whole))
+        return elements_of(value);
+    if (type_is_rowtype(type) && !type_is_rowtype(whole))
+        return fields_of(value);
+    if (type == JSONBOID)
+        return members_of(DatumGetJsonbP(value), key);
+    if (type == TEXTOID && key.size() > 1)
+        if (const char *list = pg::trim(pg::string_of(value)); list[0] == '{')
+            return elements_of(OidInputFunctionCall(F_ARRAY_IN, pstrdup(list), TEXTOID, -1));
+    return {{type, value}};
+}
+
+const char *text_of(const pg::Parameter &given) {
+    Oid output;
+    bool varlena;
+    getTypeOutputInfo(given.type, &output, &varlena);
+    // The padding of char(n) is not part of its value.
+    Datum value = given.type == BPCHAROID ? DirectFunctionCall1(rtrim1, given.value) : given.value;
+    const char *text = nullptr;
+    pg::with_fixed_output([&] { text = OidOutputFunctionCall(output, value); });
+    return text;
+}
+
+// Going through text converts between any two types, and never rounds one key into another.
+pg::Parameter converted(const Source &source, const pg::Parameter &given, const pg::Column &part) {
+    Oid type = getBaseType(part.type);
+    if (given.null || given.type == type)
+        return {type, given.value, given.null};
+    const char *text = text_of(given);
+    if (pg::TimeScale scale{type, source.scale().zone}; type == TIMESTAMPTZOID || type == TIMESTAMPOID)
+        return {type, TimestampGetDatum(scale.parse(text, "key"))};
+
+    Oid input;
+    Oid element;
+    getTypeInputInfo(type, &input, &element);
+    Datum value = 0;
+    pg::rewording([&] { value = OidInputFunctionCall(input, pstrdup(text), element, -1); },
+                  [&](ErrorData &error) {
+                      if (pg::is_data_error(error) && !error.hint)
+                          error.hint = psprintf("The key of %s has %s here.", source.history.sql, part.name);
+                  });
+    return {type, value};
+}
+
+} // namespace
+
+Values read_key(const Source &source, Datum value, Oid type) {
+    const table::Key &key = source.key();
+    Values values = split(key, value, type);
+    if (values.size() != key.size()) {
+        const char *parts = pg::join(pg::names_of(key.values()));
+        ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+                errmsg_plural("the key of %s has %d part, not %d", "the key of %s has %d parts, not %d",
+                              key.size(), source.history.sql, key.size(), values.size()),
+                key.size() == 1
+                    ? errhint("Give one value, for %s.", parts)
+                    : errhint("Give the values as ARRAY[%s], or as ROW(%s) if their types differ.", parts,
+                              parts));
+    }
+    for (int i = 0; i < key.size(); i++)
+        values[i] = converted(source, values[i], key.parts[i].value);
+    return values;
+}
+
+} // namespace scd2::lookup

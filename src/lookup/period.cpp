@@ -1,0 +1,93 @@
+#include "lookup/period.h"
+
+namespace scd2::lookup {
+namespace {
+
+using table::Meta;
+
+Oid comparable_type(const Source &source, Meta column) {
+    return source.history.column(column)->type == TIMESTAMPTZOID ? TIMESTAMPTZOID : TIMESTAMPOID;
+}
+
+const char *bound_sql(const Source &source, const char *time, Meta column, const char *otherwise) {
+    return psprintf("COALESCE(%s, '%s')", comparable_sql(source, time, column), otherwise);
+}
+
+const char *ends_after_sql(const Source &source, const char *time) {
+    return psprintf("(%s OPERATOR(pg_catalog.>) %s OR %s)", source.history.meta_sql(Meta::valid_to, "t"),
+                    time, is_open_sql(source));
+}
+
+} // namespace
+
+const char *converted_sql(const Source &source, const char *time, Oid type) {
+    const table::History &history = source.history;
+    return psprintf("%s.%s(%s, %s::pg_catalog.text)", source.extension,
+                    type == TIMESTAMPTZOID ? "scd2_zoned" : "scd2_zoneless", time,
+                    history.adopted ? quote_literal_cstr(pg_get_timezone_name(history.layout.zone)) : "NULL");
+}
+
+const char *comparable_sql(const Source &source, const char *time, Meta column) {
+    return converted_sql(source, time, comparable_type(source, column));
+}
+
+const char *is_live_sql(const Source &source) {
+    return psprintf("NOT %s", source.history.is_tombstone_sql("t"));
+}
+
+const char *is_open_sql(const Source &source) {
+    if (source.history.adopted)
+        return source.history.is_open_sql("t");
+    // The subquery is evaluated once, not for each row.
+    return pg::fill("({end} IS NULL OR {end} OPERATOR(pg_catalog.>) "
+                    "(SELECT (pg_catalog.now() OPERATOR(pg_catalog.+) interval '1 year')::{type}))",
+                    {{"end", source.history.meta_sql(Meta::valid_to, "t")},
+                     {"type", pg::type_sql(comparable_type(source, Meta::valid_to))}});
+}
+
+const char *is_ever_valid_sql(const Source &source) {
+    const char *start = source.history.meta_sql(Meta::valid_from, "t");
+    return ends_after_sql(source, comparable_sql(source, start, Meta::valid_to));
+}
+
+const char *is_valid_at_sql(const Source &source, const char *time) {
+    return pg::fill("{start} OPERATOR(pg_catalog.<=) {time} AND {not_ended} AND {live}",
+                    {{"start", source.history.meta_sql(Meta::valid_from, "t")},
+                     {"time", comparable_sql(source, time, Meta::valid_from)},
+                     {"not_ended", ends_after_sql(source, comparable_sql(source, time, Meta::valid_to))},
+                     {"live", is_live_sql(source)}});
+}
+
+const char *is_valid_during_sql(const Source &source, const char *since, const char *until) {
+    return pg::fill(
+        R"(
+        {extension}.scd2_check_period({since}, {until})
+        AND {start} OPERATOR(pg_catalog.<) {until} AND {not_ended} AND {ever_valid} AND {live})",
+        {{"extension", source.extension},
+         {"start", source.history.meta_sql(Meta::valid_from, "t")},
+         {"since", bound_sql(source, since, Meta::valid_from, "-infinity")},
+         {"until", bound_sql(source, until, Meta::valid_from, "infinity")},
+         {"not_ended", ends_after_sql(source, bound_sql(source, since, Meta::valid_to, "-infinity"))},
+         {"ever_valid", is_ever_valid_sql(source)},
+         {"live", is_live_sql(source)}});
+}
+
+void check_period(const pg::TimeScale &scale, Timestamp since, Timestamp until) {
+    if (since > until)
+        ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+                errmsg("since (%s) is after until (%s)", scale.text(since), scale.text(until)),
+                errhint("Give the earlier time first: since => '%s', until => '%s'.", scale.text(until),
+                        scale.text(since)));
+}
+
+// Whether [since, until) holds any moment.
+SQL_FUNCTION(scd2_check_period) {
+    Oid type = get_fn_expr_argtype(fcinfo->flinfo, 0);
+    if (type != TIMESTAMPTZOID && type != TIMESTAMPOID)
+        ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+                errmsg("the bounds of a period must be timestamps"));
+    check_period({type, nullptr}, PG_GETARG_TIMESTAMP(0), PG_GETARG_TIMESTAMP(1));
+    PG_RETURN_BOOL(PG_GETARG_TIMESTAMP(0) < PG_GETARG_TIMESTAMP(1));
+}
+
+} // namespace scd2::lookup

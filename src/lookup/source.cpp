@@ -1,0 +1,161 @@
+#include "lookup/source.h"
+
+#include "pg/errors.h"
+#include "table/extension.h"
+#include "table/lock.h"
+
+extern "C" {
+#include "utils/hsearch.h"
+#include "utils/inval.h"
+#include "utils/syscache.h"
+}
+
+namespace scd2::lookup {
+namespace {
+
+constexpr const char *takeover_hint = "One run of scd2_snapshot() on a table that dbt wrote takes it over.";
+
+struct Entry {
+    Oid relid;
+    Source *source;
+};
+
+HTAB *sources = nullptr;
+uint64 invalidations = 0;
+
+// A function further up the stack may still be using the description.
+void retire(Entry *entry) {
+    MemoryContextSetParent(entry->source->context, TopTransactionContext);
+    hash_search(sources, &entry->relid, HASH_REMOVE, nullptr);
+}
+
+void forget_all() {
+    invalidations++;
+    HASH_SEQ_STATUS scan;
+    hash_seq_init(&scan, sources);
+    while (void *entry = hash_seq_search(&scan))
+        retire(static_cast<Entry *>(entry));
+}
+
+void forget_table(Datum, Oid relid) {
+    if (!OidIsValid(relid))
+        return forget_all();
+    invalidations++;
+    if (void *entry = hash_search(sources, &relid, HASH_FIND, nullptr))
+        retire(static_cast<Entry *>(entry));
+}
+
+void start_cache() {
+    HASHCTL options{};
+    options.keysize = sizeof(Oid);
+    options.entrysize = sizeof(Entry);
+    sources = hash_create("scd2 sources", 16, &options, HASH_ELEM | HASH_BLOBS);
+    CacheRegisterRelcacheCallback(forget_table, 0);
+    // These tell of a renamed schema, and of the extension being created again.
+    for (auto catalog : {NAMESPACEOID, PROCOID})
+        CacheRegisterSyscacheCallback(
+            catalog, [](Datum, auto, uint32) { forget_all(); }, 0);
+}
+
+table::History describe_history(Oid relid) {
+    table::History history;
+    pg::rewording([&] { history = table::History::describe(relid); },
+                  [&](ErrorData &error) {
+                      if (error.sqlerrcode == ERRCODE_WRONG_OBJECT_TYPE && strstr(error.hint, "meta_columns"))
+                          error.hint =
+                              psprintf("Name the table that snapshots write, not their source. Other "
+                                       "names for meta columns must be in its layout. %s",
+                                       takeover_hint);
+                  });
+    return history;
+}
+
+Source *describe(Oid relid) {
+    MemoryContext context = AllocSetContextCreate(TopTransactionContext, "scd2 source", ALLOCSET_SMALL_SIZES);
+    MemoryContext outer = MemoryContextSwitchTo(context);
+    auto *source = pg::make<Source>();
+    source->context = context;
+    source->history = describe_history(relid);
+    if (source->history.adopted)
+        source->stored_key = source->history.key();
+    Oid schema = table::find_extension().extnamespace;
+    source->extension = quote_identifier(get_namespace_name(schema));
+    source->time_type = GetSysCacheOid2(TYPENAMENSP, Anum_pg_type_oid, CStringGetDatum("scd2_time"),
+                                        ObjectIdGetDatum(schema));
+    MemoryContextSwitchTo(outer);
+    return source;
+}
+
+[[noreturn]] void refuse_first_argument(const char *message, const char *table) {
+    ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE), errmsg_internal("%s", message),
+            errdetail("The table's row type tells the server which columns the call returns."),
+            errhint("Write NULL::%s without quotes, as in scd2_as_of(NULL::%s, now()).", table, table));
+}
+
+} // namespace
+
+Source &Source::of_table(Oid relid) {
+    // Taking the lock brings in any invalidation, so it must come first.
+    table::lock_for_reading(relid);
+    if (!sources)
+        start_cache();
+    if (void *entry = hash_search(sources, &relid, HASH_FIND, nullptr))
+        return *static_cast<Entry *>(entry)->source;
+
+    uint64 before = invalidations;
+    Source *source = describe(relid);
+    if (invalidations == before) {
+        static_cast<Entry *>(hash_search(sources, &relid, HASH_ENTER, nullptr))->source = source;
+        MemoryContextSetParent(source->context, CacheMemoryContext);
+    }
+    return *source;
+}
+
+Source &Source::of_row_type(Oid type) {
+    Oid relid = get_typ_typrelid(type);
+    if (!OidIsValid(relid))
+        refuse_first_argument(psprintf("a history table is given by its row type, not by a value of type %s",
+                                       format_type_be(type)),
+                              "snapshots.customers");
+    return of_table(relid);
+}
+
+const table::Key &Source::key() const {
+    if (!stored_key)
+        ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+                errmsg("the key of %s is not known yet", history.sql), errhint("%s", takeover_hint));
+    return *stored_key;
+}
+
+pg::TimeScale Source::scale() const {
+    return {history.scale.type, history.adopted ? history.scale.zone : session_timezone};
+}
+
+const char *Source::row_sql() const {
+    // A bare t would mean a column of that name.
+    return psprintf("t.*::%s", pg::type_sql(get_rel_type_id(history.relid)));
+}
+
+Datum copy_row(StringInfo buffer, Datum row) {
+    HeapTupleHeader header = DatumGetHeapTupleHeader(row);
+    resetStringInfo(buffer);
+    appendBinaryStringInfo(buffer, reinterpret_cast<char *>(header), HeapTupleHeaderGetDatumLength(header));
+    return PointerGetDatum(buffer->data);
+}
+
+// A quoted name where NULL::t belongs selects an overload that takes this type. Reading it fails while the
+// call is parsed, before the query can trip over the columns that the function lacks.
+SQL_FUNCTION(scd2_quoted_table_in) {
+    const char *name = PG_ARGISNULL(0) ? nullptr : PG_GETARG_CSTRING(0);
+    refuse_first_argument(psprintf("a history table is given by its row type, not by %s",
+                                   name ? "its name in quotes" : "a bare NULL"),
+                          name ? name : "snapshots.customers");
+}
+
+// Only a NULL that no input function has seen gets this far.
+SQL_FUNCTION(scd2_quoted_table_call) {
+    (void)fcinfo;
+    refuse_first_argument("a history table is given by its row type, not by its name", "snapshots.customers");
+}
+
+} // namespace scd2::lookup

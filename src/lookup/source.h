@@ -1,0 +1,37 @@
+// A history table as lookups read it. Descriptions, and what is prepared from them, are kept for the session.
+#pragma once
+
+#include "pg/spi.h"
+#include "table/history.h"
+
+namespace scd2::lookup {
+
+// It stays usable until the transaction ends, even if it is invalidated meanwhile.
+struct Source {
+    MemoryContext context; // for whatever is kept here
+    table::History history;
+    std::optional<table::Key> stored_key;
+    const char *extension; // its schema, quoted
+    Oid time_type;         // scd2_time
+
+    // Made on first use.
+    std::array<Query *, 3> inlined{}; // by the number of times that the function takes
+    std::optional<pg::Select> version_by_key;
+    std::optional<pg::Select> versions_by_key;
+
+    // These check that the caller may read the table, and lock it.
+    static Source &of_table(Oid relid);
+    static Source &of_row_type(Oid type);
+
+    // Raises 55000 for a table that only dbt has written.
+    const table::Key &key() const;
+    // For a table without a layout, zoneless times are in the session's zone.
+    pg::TimeScale scale() const;
+    // The whole row of the table as t.
+    const char *row_sql() const;
+};
+
+// Copies a value of a row type over what `buffer` held.
+Datum copy_row(StringInfo buffer, Datum row);
+
+} // namespace scd2::lookup
