@@ -72,16 +72,24 @@ pg::Column without_domain(pg::Column column) {
     return column;
 }
 
-const char *views_on(const History &history, const char *column) {
+// What keeps the server from changing the column's type. Whatever holds a value of the table's row type, as a
+// view over scd2_current(NULL::t) does, is in the way of every column. Without a column, only those are
+// named.
+const char *views_on(const History &history, const char *column = nullptr) {
     pg::Strings views;
     pg::with_fixed_settings([&] {
         views = pg::run(R"(
-            SELECT DISTINCT r.ev_class::regclass::text
-            FROM pg_depend d JOIN pg_rewrite r ON r.oid = d.objid
-            WHERE d.classid = 'pg_rewrite'::regclass AND d.refclassid = 'pg_class'::regclass
-              AND d.refobjid = $1 AND d.refobjsubid = $2
+            SELECT DISTINCT coalesce(r.ev_class::regclass::text, c.oid::regclass::text, p.oid::regprocedure::text)
+            FROM pg_depend d
+            LEFT JOIN pg_rewrite r ON d.classid = 'pg_rewrite'::regclass AND r.oid = d.objid
+            LEFT JOIN pg_class c ON d.classid = 'pg_class'::regclass AND c.oid = d.objid
+            LEFT JOIN pg_proc p ON d.classid = 'pg_proc'::regclass AND p.oid = d.objid AND p.prosqlbody IS NOT NULL
+            WHERE d.refclassid = 'pg_class'::regclass AND d.refobjid = $1 AND d.refobjsubid = $2 AND r.oid IS NOT NULL
+               OR d.refclassid = 'pg_type'::regclass AND d.refobjid = $3 AND coalesce(r.oid, c.oid, p.oid) IS NOT NULL
             ORDER BY 1)",
-                        {history.relid, int64{get_attnum(history.relid, column)}})
+                        {history.relid,
+                         {INT2OID, Int16GetDatum(column ? get_attnum(history.relid, column) : 0), !column},
+                         get_rel_type_id(history.relid)})
                     .texts(0);
     });
     return views.empty() ? nullptr : pg::join(views);
@@ -146,7 +154,9 @@ void plan_meta_columns(Evolution &evolution, const History &history, bool tombst
         int position = pg::find_column(history.all_columns, wanted.name);
         if (position < 0) {
             evolution.adds_tombstones = true;
-            evolution.alterations.push(psprintf("ADD COLUMN %s DEFAULT 'False'", wanted.definition_sql()));
+            evolution.fills_by_update = views_on(history);
+            evolution.alterations.push(psprintf("ADD COLUMN %s%s", wanted.definition_sql(),
+                                                evolution.fills_by_update ? "" : " DEFAULT 'False'"));
             evolution.changes.push(psprintf("added %s text", quote_identifier(wanted.name)));
             continue;
         }
@@ -197,10 +207,12 @@ void evolve(const History &history, const Evolution &evolution) {
     pg::with_fixed_output(
         [&] { pg::run(psprintf("ALTER TABLE %s %s", history.sql, pg::join(evolution.alterations))); },
         history.layout.zone);
+    const char *is_deleted = history.meta_sql(Meta::is_deleted);
+    if (evolution.fills_by_update)
+        pg::run(psprintf("UPDATE %s SET %s = 'False'", history.sql, is_deleted));
     // The default was only a way to fill the old rows without rewriting them.
-    if (evolution.adds_tombstones)
-        pg::run(psprintf("ALTER TABLE %s ALTER COLUMN %s DROP DEFAULT", history.sql,
-                         history.meta_sql(Meta::is_deleted)));
+    else if (evolution.adds_tombstones)
+        pg::run(psprintf("ALTER TABLE %s ALTER COLUMN %s DROP DEFAULT", history.sql, is_deleted));
 }
 
 const char *alter_type_sql(const History &history, const pg::Column &wanted) {

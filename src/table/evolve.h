@@ -25,6 +25,7 @@ struct Evolution {
     pg::Strings alterations; // ALTER TABLE subcommands that bring the table there
     pg::Strings changes;     // the same in words, for the run log
     bool adds_tombstones = false;
+    bool fills_by_update = false; // their column: while the row type is in use, it cannot come with a default
 
     pg::Columns stored() const;
 };
