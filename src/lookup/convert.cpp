@@ -32,12 +32,16 @@ public:
 
     Timestamp operator()(Datum time, NullableDatum zone_name) {
         pg_tz *zone = zone_name.isnull ? session_timezone : find_zone(zone_name.value);
-        if (is_time(from_))
-            return pg::TimeScale{to_, zone}.from(time, from_, "time");
-        if (zone != last_zone_ || !matches(last_text_, time)) {
-            last_result_ = pg::TimeScale{to_, zone}.parse(pg::string_of(time), "time");
+        bool spelled = !is_time(from_);
+        if (zone != last_zone_ || (spelled ? !matches(last_time_, time) : last_time_ != time)) {
+            pg::TimeScale scale{to_, zone};
+            last_result_ =
+                spelled ? scale.parse(pg::string_of(time), "time") : scale.from(time, from_, "time");
             last_zone_ = zone;
-            remember(last_text_, time);
+            if (spelled)
+                remember(last_time_, time);
+            else
+                last_time_ = time;
         }
         return last_result_;
     }
@@ -72,7 +76,7 @@ private:
     Oid to_;
     Datum zone_name_ = 0;
     pg_tz *zone_ = nullptr;
-    Datum last_text_ = 0;
+    Datum last_time_ = 0;
     pg_tz *last_zone_ = nullptr;
     Timestamp last_result_ = 0;
 };

@@ -107,7 +107,9 @@ pg::Parameter converted(const Source &source, const pg::Parameter &given, const 
     pg::rewording([&] { value = OidInputFunctionCall(input, pstrdup(text), element, -1); },
                   [&](ErrorData &error) {
                       if (pg::is_data_error(error) && !error.hint)
-                          error.hint = psprintf("The key of %s has %s here.", source.history.sql, part.name);
+                          error.hint =
+                              psprintf("The key of %s is (%s), and this value is for %s.", source.history.sql,
+                                       pg::join(pg::names_of(source.key().values())), part.name);
                   });
     return {type, value};
 }
