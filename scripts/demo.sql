@@ -31,3 +31,12 @@ EXECUTE snapshot('2026-03-04');
 
 \echo 'The history is an ordinary table, in the format of a dbt snapshot:'
 SELECT id, name, city, dbt_valid_from, dbt_valid_to FROM snapshots.customers ORDER BY id, dbt_valid_from;
+
+\echo 'Who lived where on 3 March?'
+\echo '  SELECT id, name, city FROM scd2_as_of(NULL::snapshots.customers, ''2026-03-03'');'
+SELECT id, name, city FROM scd2_as_of(NULL::snapshots.customers, '2026-03-03') ORDER BY id;
+
+\echo 'What changed between 1 and 3 March?'
+\echo '  SELECT ... FROM scd2_diff(NULL::snapshots.customers, ''2026-03-01'', ''2026-03-03'');'
+SELECT change, key, changed_columns, (before).city AS old_city, (after).city AS new_city
+FROM scd2_diff(NULL::snapshots.customers, '2026-03-01', '2026-03-03');
