@@ -1,23 +1,17 @@
 """Peak memory and cost per row at 1 and 10 million rows; --workloads 1m,50m for more. Only when named."""
 
-import contextlib
-import re
-from concurrent.futures import ThreadPoolExecutor, wait
-from pathlib import Path
-
 from bench.engines import Scd2
+from bench.peak import peak_megabytes
 from bench.race import race
 from bench.report import Table, duration, ratio, verdict
 from bench.session import TUNED, Bench
 from bench.workload import Workload
-from harness.database import rows
 
 DEFAULT = False
 
 BUDGET_MB = 64
 ALLOWANCE_MB = 64
 COST_GOAL = 1.5
-SAMPLE_SECONDS = 0.02
 
 # Without the recent-rows finder, every run has to fingerprint both sides in full.
 SETTINGS = {**TUNED, "maintenance_work_mem": f"{BUDGET_MB}MB", "work_mem": "4MB", "scd2.recent_rows": "off"}
@@ -28,31 +22,14 @@ WORKLOADS = [
 ]
 
 
-def private_megabytes(pid: int) -> float:
-    """Resident memory apart from shared buffers and program text. Nothing, once the process has gone."""
-    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-        if found := re.search(r"RssAnon:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text()):
-            return int(found[1]) / 1024
-    return 0
-
-
 def watched(peaks: list[float]) -> type[Scd2]:
     """An engine that appends to `peaks` the most that each run's backend and its workers held."""
 
     class Watched(Scd2):
         def run(self) -> float:
-            processes = "SELECT pid FROM pg_stat_activity WHERE %s IN (pid, leader_pid)"
-            backend = self.conn.info.backend_pid
-            peak = 0.0
-            with self.database.connect() as observer, ThreadPoolExecutor() as pool:
-                running = pool.submit(super().run)
-                while True:
-                    peak = max(
-                        peak, sum(private_megabytes(pid) for (pid,) in rows(observer, processes, backend))
-                    )
-                    if wait([running], SAMPLE_SECONDS).done:
-                        peaks.append(peak)
-                        return running.result()
+            seconds, peak = peak_megabytes(self.database, self.conn, super().run)
+            peaks.append(peak)
+            return seconds
 
     return Watched
 
