@@ -42,11 +42,13 @@ std::optional<Kind> KeyHistory::redelivery(const Event &event) const {
     bool stored_future = stored_ && rules_->is_future(stored_->updated_at);
     if (event.updated_at > rules_->believable_until)
         last = std::max(past_.last_future, stored_future ? std::optional(stored_->updated_at) : std::nullopt);
+    else if (caught_up_)
+        return std::nullopt; // once one event is new, so is every later one
     else if (!stored_)
         last = std::max(past_.until, past_.last_believable);
     else if (!stored_future)
         last = stored_->updated_at;
-    else if (rules_->strategy == Strategy::timestamp && !event.deleted)
+    else if (rules_->strategy == Strategy::timestamp && !event.deleted && !past_.last_future)
         // Every such event left a version, so the past shows how far the log had got.
         last =
             std::max(past_.last_believable, past_.until < stored_->valid_from ? past_.until : std::nullopt);
@@ -62,7 +64,9 @@ Kind KeyHistory::judge(const Event &event) const {
     if (!open_ || open_->tombstone)
         return event.deleted ? Kind::keep : Kind::insert;
 
-    bool changed = event.difference == Difference::tracked;
+    // Only a version can show that a log's mistyped event was delivered.
+    bool changed = event.difference == Difference::tracked ||
+                   (rules_->is_log() && event.updated_at > rules_->believable_until);
     if (rules_->strategy == Strategy::timestamp) {
         // A mistyped year must not freeze the key.
         bool later = rules_->is_future(open_->updated_at) ? event.updated_at != open_->updated_at
@@ -100,7 +104,7 @@ Action KeyHistory::change(Kind kind, const Event &event) {
 
     action.tombstone = kind == Kind::remove && rules_->hard_deletes == HardDeletes::new_record;
     action.updated_at = kind == Kind::remove ? action.at : event.updated_at.value_or(action.at);
-    if (!boundary_ && event.first_valid_from)
+    if (!floor && event.first_valid_from)
         action.at = std::min(action.at, *event.first_valid_from);
 
     changed_ = true;
@@ -113,10 +117,11 @@ Action KeyHistory::change(Kind kind, const Event &event) {
 
 Action KeyHistory::apply(const Event &event) {
     if (rules_->is_log()) {
-        if (std::optional<Kind> kind = redelivery(event))
-            return {*kind};
         if (event.updated_at <= rules_->believable_until)
             last_event_ = event.updated_at;
+        if (std::optional<Kind> kind = redelivery(event))
+            return {*kind};
+        caught_up_ = true;
     }
     Kind kind = judge(event);
     bool dated = kind == Kind::insert || kind == Kind::update || kind == Kind::remove;

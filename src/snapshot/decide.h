@@ -121,6 +121,7 @@ private:
     std::optional<OpenVersion> open_;
     std::optional<Time> boundary_;
     std::optional<Time> last_event_; // of this run's log
+    bool caught_up_ = false;         // that log has got past what was stored
     bool changed_ = false;
 };
 
