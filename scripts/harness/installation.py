@@ -64,7 +64,8 @@ def _install(pg_config: str, bindir: Path, cmake_build: Path | None, root: Path)
     # Parallel test workers share the checkout's object files.
     with (CHECKOUT / "Makefile").open() as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        run("make", "-s", "-j2", "-C", CHECKOUT, "install", f"PG_CONFIG={pg_config}", env=environment)
+        # The compiler's warnings go straight to the terminal.
+        run("make", "-sj2", "install", f"PG_CONFIG={pg_config}", cwd=CHECKOUT, env=environment, stderr=None)
 
 
 def _repoint(program: Path, moves: dict[Path, Path]) -> None:

@@ -53,7 +53,8 @@ def free_port() -> int:
 
 def run(*command: str | Path, **options: Any) -> str:
     """Run a program and return its standard output."""
-    done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+    done = subprocess.run(command, text=True, check=False, **options)
     if done.returncode != 0:
-        raise CommandError(f"{' '.join(map(str, command))} failed:\n{done.stdout}{done.stderr}")
+        raise CommandError(f"{' '.join(map(str, command))} failed:\n{done.stdout}{done.stderr or ''}")
     return str(done.stdout)
