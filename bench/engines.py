@@ -61,7 +61,7 @@ class Scd2(Engine):
         return seconds(partial(self.conn.execute, self.statement()))
 
     def method(self) -> str:
-        return str(value(self.conn, "SELECT finder FROM scd2_runs ORDER BY run_id DESC LIMIT 1"))
+        return str(value(self.conn, "SELECT finder FROM scd2_runs ORDER BY run_id DESC LIMIT 1") or "")
 
 
 class Scd2ThroughCron(Scd2):
