@@ -10,10 +10,8 @@ from bench.session import seconds
 from bench.workload import Workload
 from harness.database import Database, rows, value
 from harness.dbt import DbtProject
-from harness.system import CHECKOUT
 
 ENGINE_NAMES = ["scd2", "dbt", "sql"]
-DBT_PACKAGE = CHECKOUT / "dbt"
 CRON_PATIENCE_SECONDS = 600
 
 
@@ -116,13 +114,7 @@ class Scd2ThroughDbt(Dbt, Scd2):
 
     def __init__(self, database: Database, workload: Workload, scratch: Path) -> None:
         super().__init__(database, workload, scratch)
-        self.project.add_package("scd2", DBT_PACKAGE)
-        self.project.write(
-            "macros/snapshot.sql",
-            "{% materialization snapshot, adapter='postgres' %}"
-            "{{ return(scd2.materialization_snapshot_postgres()) }}"
-            "{% endmaterialization %}",
-        )
+        self.project.use_scd2()
 
 
 class Sql(Engine):

@@ -1,6 +1,7 @@
 from contextlib import ExitStack
 
 import pytest
+from dbt_common.tests import enable_test_caching
 
 from harness.cluster import Cluster
 from harness.database import fresh_database
@@ -12,6 +13,7 @@ pytest.register_assert_rewrite("support")
 
 def pytest_configure():
     isolate_process()
+    enable_test_caching()  # dbt then parses its own macros once, not for every project
 
 
 @pytest.fixture(scope="session")

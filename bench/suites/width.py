@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from bench.engines import DBT_PACKAGE
 from bench.race import comparison, race
 from bench.report import Table
 from bench.session import TUNED, Bench
@@ -41,7 +40,7 @@ WORKLOADS = [
 def run(bench: Bench) -> Table:
     available = {
         "sql": True,
-        "dbt": DBT_PACKAGE.exists(),
+        "dbt": True,
         "pg_cron": bench.installation.has_extension("pg_cron"),
     }
     wanted = [workload for workload in WORKLOADS if bench.wants(workload.name)]

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,22 @@ from dbt.cli.main import dbtRunner
 
 from harness.cluster import SUPERUSER
 from harness.database import Database
+from harness.system import CHECKOUT
 
 os.environ["DO_NOT_TRACK"] = "1"
+
+PACKAGE = CHECKOUT / "dbt"
+# The one macro that a project adds to have scd2 take its snapshots.
+SWITCH = PACKAGE / "example" / "macros" / "snapshot.sql"
+
+
+def add_package(project: Path, *, switch: bool) -> None:
+    """Install the scd2 package the way that `dbt deps` installs a local one: as a link."""
+    (project / "dbt_packages").mkdir()
+    (project / "dbt_packages" / "scd2").symlink_to(PACKAGE)
+    if switch:
+        (project / "macros").mkdir(exist_ok=True)
+        shutil.copy(SWITCH, project / "macros")
 
 
 class DbtError(Exception):
@@ -31,6 +46,7 @@ class DbtProject:
         threads: int = 1,
     ) -> None:
         self.directory = directory
+        self.messages: list[str] = []  # what the last command told its user
         self._manifest: Any = None
         output = {
             "type": "postgres",
@@ -53,11 +69,12 @@ class DbtProject:
         file.write_text(text)
         self._manifest = None
 
-    def add_package(self, name: str, package: Path) -> None:
-        """Install a local package the way that `dbt deps` does: as a link."""
-        link = self.directory / "dbt_packages" / name
-        link.parent.mkdir(exist_ok=True)
-        link.symlink_to(package)
+    def remove(self, path: str) -> None:
+        (self.directory / path).unlink()
+        self._manifest = None
+
+    def use_scd2(self, *, switch: bool = True) -> None:
+        add_package(self.directory, switch=switch)
         self._manifest = None
 
     def add_snapshot(self, name: str, query: str, **config: Any) -> None:
@@ -67,7 +84,8 @@ class DbtProject:
 
     def run(self, *arguments: str) -> Any:
         """Run a dbt command, such as `run("build", "--empty")`, and return its result."""
-        self._manifest = self._manifest or self._invoke("parse")
+        # Variables can change what is parsed.
+        self._manifest = None if "--vars" in arguments else self._manifest or self._invoke("parse")
         return self._invoke(*arguments)
 
     def snapshot(self, *names: str) -> float:
@@ -81,9 +99,13 @@ class DbtProject:
     def _invoke(self, *arguments: str) -> Any:
         quiet = ("--log-level=none", "--log-level-file=none", "--no-write-json", "--no-version-check")
         paths = (f"--project-dir={self.directory}", f"--profiles-dir={self.directory}")
+        self.messages = []
         with contextlib.chdir(self.directory):
-            outcome = dbtRunner(manifest=self._manifest).invoke([*arguments, *quiet, *paths])
+            outcome = dbtRunner(self._manifest, [self._hear]).invoke([*arguments, *quiet, *paths])
         if not outcome.success:
-            messages = [str(result.message) for result in getattr(outcome.result, "results", [])]
-            raise DbtError("\n".join(messages) or str(outcome.exception))
+            raise DbtError("\n".join([*self.messages, str(outcome.exception or "")]))
         return outcome.result
+
+    def _hear(self, event: Any) -> None:
+        if event.info.level != "debug":
+            self.messages.append(event.info.msg)

@@ -1,0 +1,4 @@
+name: scd2
+version: 0.1.0
+config-version: 2
+require-dbt-version: ">=1.9.0"
