@@ -3,12 +3,15 @@
 import fcntl
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from harness.system import CHECKOUT, run, scratch_directory
+
+PG_CONFIG = os.environ.get("PG_CONFIG", "pg_config")
 
 # These find the rest of the installation from their own real path, so a link would lead them back out.
 RELOCATED_PROGRAMS = ("postgres", "initdb", "pg_ctl", "pg_upgrade")
@@ -25,10 +28,16 @@ class Installation:
         return (self.sharedir / "extension" / f"{name}.control").exists()
 
 
-@contextmanager
-def staged(pg_config: str | None = None, cmake_build: Path | None = None) -> Iterator[Installation]:
+def staged(
+    pg_config: str = PG_CONFIG, cmake_build: Path | None = None
+) -> AbstractContextManager[Installation]:
     """Build the extension, and install it in a temporary mirror of the server that `pg_config` names."""
-    pg_config = pg_config or os.environ.get("PG_CONFIG", "pg_config")
+    return mirrored(partial(_install, pg_config, cmake_build), pg_config)
+
+
+@contextmanager
+def mirrored(install: Callable[[Path], None], pg_config: str = PG_CONFIG) -> Iterator[Installation]:
+    """A temporary mirror of the server, with whatever `install` puts under the root that it is given."""
     *paths, version = run(pg_config, "--bindir", "--pkglibdir", "--sharedir", "--version").splitlines()
     bindir, pkglibdir, sharedir = originals = [Path(path) for path in paths]
     root = scratch_directory("install")
@@ -38,7 +47,7 @@ def staged(pg_config: str | None = None, cmake_build: Path | None = None) -> Ite
 
     try:
         # Installing comes first, so that nothing is ever written through a link.
-        _install(pg_config, bindir, cmake_build, root)
+        install(root)
         mirror(bindir).mkdir(parents=True)
         for program in RELOCATED_PROGRAMS:
             shutil.copy(bindir / program, mirror(bindir))
@@ -55,8 +64,9 @@ def staged(pg_config: str | None = None, cmake_build: Path | None = None) -> Ite
         shutil.rmtree(root)
 
 
-def _install(pg_config: str, bindir: Path, cmake_build: Path | None, root: Path) -> None:
+def _install(pg_config: str, cmake_build: Path | None, root: Path) -> None:
     # A server that brings its own compiler keeps it in bin.
+    bindir = run(pg_config, "--bindir").strip()
     environment = os.environ | {"DESTDIR": str(root), "PATH": f"{bindir}:{os.environ['PATH']}"}
     if cmake_build:
         run("cmake", "--install", cmake_build, env=environment)
