@@ -13,7 +13,9 @@ public:
     // For a table's tuples, where output column i is attribute positions[i], counting from 0.
     Row(TupleDesc descriptor, const Vec<int> &positions);
 
-    void point_at(Datum *values, bool *nulls) {
+    // `tuple` is the one that the values were made from, if any.
+    void point_at(Datum *values, bool *nulls, HeapTupleHeader tuple = nullptr) {
+        tuple_ = tuple;
         values_ = values;
         nulls_ = nulls;
     }

@@ -98,7 +98,6 @@ SourceSide::SourceSide(const Definition &definition, const pg::Select &query)
       rows_(query, pg::HeapScan::of(query), list_kilobytes()), converted_(source_.outputs.size()),
       values_(pg::allocate<Datum>(source_.outputs.size())),
       nulls_(pg::allocate<bool>(source_.outputs.size())) {
-    converted_.point_at(values_, nulls_);
     for (int i = 0; i < definition.columns.size(); i++) {
         const table::Fit &fit = definition.target.evolution.fits[i];
         // Values are taken on trust from here on, and a type or function that the query uses is not locked.
@@ -138,6 +137,7 @@ pg::Row &SourceSide::converted(pg::Row &row) {
     for (const Conversion &conversion : conversions_)
         if (Datum &value = values_[conversion.column]; !nulls_[conversion.column])
             value = conversion.equal ? fitted(conversion, value) : conversion.to_stored(value);
+    converted_.point_at(values_, nulls_, row.tuple());
     return converted_;
 }
 
