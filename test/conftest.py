@@ -8,7 +8,7 @@ from harness.database import fresh_database
 from harness.installation import staged
 from harness.system import isolate_process
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("support", "model")
 
 
 def pytest_configure():

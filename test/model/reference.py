@@ -1,0 +1,364 @@
+"""What a run must do, by docs/behaviour.md. It is slow and plain, and shares nothing with the extension."""
+
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from itertools import groupby
+from zoneinfo import ZoneInfo
+
+from model.values import EXPRESSIONS, Scale, evaluate
+
+COUNTS = ("inserted", "updated", "deleted", "overwritten", "unchanged", "stale")
+WRITES = COUNTS[:4]
+NUMBERS = ("int2", "int4", "int8", "numeric")
+WIDENINGS = (NUMBERS, ("varchar", "text"), ("date", "timestamp"))
+GUARD_MINIMUM = 100
+
+
+@dataclass(frozen=True)
+class Call:
+    """The arguments of scd2_snapshot, with its defaults."""
+
+    source: str
+    key: tuple[str, ...]
+    strategy: str = "check"
+    cols: tuple[str, ...] | None = None
+    hard_deletes: str = "ignore"
+    updated_at: str | None = None
+    untracked_cols: tuple[str, ...] = ()
+    overwrite_untracked: bool = False
+    delete_scope: str | None = None
+    deleted_when: str | None = None
+    on_duplicate: str = "error"
+    order_by: str | None = None
+    on_new_column: str = "version"
+    first_valid_from: str | None = None
+    max_delete_ratio: float = 0.5
+    max_change_ratio: float | None = None
+    max_future: timedelta = timedelta(days=1)
+    valid_to_current: str | None = None
+    meta_columns: dict[str, str] | None = None
+    time_zone: str | None = None
+    as_of: str | None = None
+    dry_run: bool = False
+    force: bool = False
+
+    @property
+    def dated_by(self):
+        return self.cols[0] if self.strategy == "timestamp" else self.updated_at
+
+
+@dataclass(frozen=True)
+class Source:
+    types: dict[str, str]
+    rows: list[dict]
+
+
+@dataclass(frozen=True)
+class Version:
+    values: dict
+    scd_id: str
+    updated_at: datetime
+    valid_from: datetime
+    valid_to: datetime | None = None
+    tombstone: bool = False
+
+    def __str__(self):
+        values = " ".join(f"{name}={value}" for name, value in self.values.items())
+        period = f"{self.valid_from} to {self.valid_to}"
+        return f"{'tombstone ' * self.tombstone}{period}, at {self.updated_at}, {self.scd_id[:6]}, {values}"
+
+
+@dataclass(frozen=True)
+class History:
+    """A history table. Times are on its scale, and an open version ends at None whatever the layout."""
+
+    key: tuple[str, ...]
+    scale: Scale
+    types: dict[str, str]
+    open_end: datetime | None = None
+    meta_columns: dict[str, str] = field(default_factory=dict)
+    has_tombstones: bool = False
+    versions: dict[tuple, tuple[Version, ...]] = field(default_factory=dict)
+    written_at: datetime | None = None
+
+    def key_of(self, row):
+        return tuple(evaluate(part, row) for part in self.key)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`refusals` has the SQLSTATE of each cause that applies. The extension may name any one of them."""
+
+    history: History | None
+    refusals: set[str]
+    counts: dict[str, int] | None = None
+
+
+def new_history(call, source, session_zone):
+    zoned = source.types.get(call.dated_by) not in ("timestamp", "date")
+    scale = Scale(zoned, ZoneInfo(call.time_zone or session_zone))
+    return History(call.key, scale, source.types, scale.read(call.valid_to_current), call.meta_columns or {})
+
+
+def snapshot(history, source, call, clock, session_zone):
+    """The outcome of a call at `clock`. `history` is None if the table does not exist."""
+    run = Run(history or new_history(call, source, session_zone), source, call, clock)
+    after = None if run.refusals else run.apply()
+    if run.refusals:
+        return Outcome(history, run.refusals)
+    return Outcome(history if call.dry_run else after, set(), {name: run.counts[name] for name in COUNTS})
+
+
+class Run:
+    def __init__(self, history, source, call, clock):
+        self.history, self.source, self.call = history, source, call
+        self.scale = history.scale
+        self.instant = self.scale.instant(call.as_of) if call.as_of else clock
+        self.time = self.scale.read(call.as_of or clock)
+        self.horizon = self.scale.read(clock + call.max_future)
+        self.needs_updated_at = call.strategy == "timestamp" or call.on_duplicate != "error"
+        self.counts = Counter()
+        self.refusals = set()
+
+        self.added = [name for name in source.types if name not in history.types]
+        self.filled = self.added if call.on_new_column == "fill" else []
+        named = () if call.strategy == "timestamp" else call.cols or source.types
+        self.tracked = [name for name in named if name not in (*call.untracked_cols, *self.filled)]
+        untracked = {*call.untracked_cols, *(source.types.keys() - named if named else ())}
+        in_key = re.findall(r"\w+", " ".join(history.key))
+        self.overwritable = {
+            *self.filled,
+            *(untracked.difference(in_key) if call.overwrite_untracked else ()),
+        }
+        self.types = history.types | {name: self._stored_type(name) for name in source.types}
+        self._check_call()
+
+    def _refuse_if(self, condition, sqlstate):
+        if condition:
+            self.refusals.add(sqlstate)
+
+    def _check_call(self):
+        call, history = self.call, self.history
+        named = {*(call.cols or ()), *call.untracked_cols}
+        self._refuse_if(named - {*self.source.types, *EXPRESSIONS}, "42703")
+        self._refuse_if(call.on_duplicate != "error" and not call.dated_by, "22023")
+        partial = call.delete_scope or call.on_duplicate == "sequence"
+        self._refuse_if(call.on_new_column == "fill" and partial, "22023")
+        self._refuse_if(call.on_new_column == "error" and self.added, "55000")
+        self._refuse_if(call.key != history.key, "55000")
+        self._refuse_if(call.time_zone not in (None, self.scale.zone.key), "55000")
+        self._refuse_if(self.scale.read(call.valid_to_current) not in (None, history.open_end), "55000")
+        self._refuse_if(call.as_of and history.written_at and self.instant < history.written_at, "55000")
+
+    def _stored_type(self, name):
+        new = self.source.types[name]
+        old = self.history.types.get(name, new)
+        for chain in WIDENINGS:
+            if old in chain and new in chain:
+                return max(old, new, key=chain.index)
+        self._refuse_if(old != new, "42804")
+        return old
+
+    def apply(self):
+        call = self.call
+        arrivals = defaultdict(list)
+        for row in self.source.rows:
+            key = self.history.key_of(row)
+            undated = self.needs_updated_at and row[call.dated_by] is None
+            if undated or all(part is None for part in key):
+                self.refusals.add("23502")
+            else:
+                arrivals[key].append(row)
+
+        lives = {key: Life(self, versions) for key, versions in self.history.versions.items()}
+        live = [key for key, life in lives.items() if life.live]
+        deletable = [key for key in live if self._deletable(lives[key].live)]
+        missing = [key for key in deletable if key not in arrivals]
+        for key in missing:
+            lives[key].delete(None)
+
+        updated_keys = 0
+        for key, rows in arrivals.items():
+            life = lives.setdefault(key, Life(self, ()))
+            updated_before = self.counts["updated"]
+            if call.on_duplicate == "sequence":
+                life.replay([self._winner(tied) for tied in self._by_time(rows)])
+            elif call.on_duplicate == "latest":
+                life.see(self._winner(self._by_time(rows)[-1]))
+            else:
+                self._refuse_if(len(rows) > 1, "23505")
+                life.see(rows[0])
+            updated_keys += self.counts["updated"] > updated_before
+
+        if not (call.force or call.dry_run):
+            self._guard(len(missing), len(deletable), call.max_delete_ratio)
+            self._guard(updated_keys, len(live), call.max_change_ratio)
+            self._refuse_if(missing and not arrivals and call.max_delete_ratio < 1, "23000")
+
+        wrote = any(self.counts[name] for name in WRITES)
+        return replace(
+            self.history,
+            types=self.types,
+            has_tombstones=self.history.has_tombstones or call.hard_deletes == "new_record",
+            versions={key: tuple(life.versions) for key, life in lives.items() if life.versions},
+            written_at=self.instant if wrote else self.history.written_at,
+        )
+
+    def _guard(self, count, total, ratio):
+        self._refuse_if(ratio is not None and count >= GUARD_MINIMUM and count > ratio * total, "23000")
+
+    def _deletable(self, version):
+        call = self.call
+        if call.hard_deletes == "ignore" or call.on_duplicate == "sequence":
+            return False
+        return not call.delete_scope or evaluate(call.delete_scope, version.values)
+
+    def updated_at(self, row):
+        return self.scale.read(row[self.call.dated_by]) if self.call.dated_by else None
+
+    def is_deletion(self, row):
+        return bool(self.call.deleted_when and evaluate(self.call.deleted_when, row))
+
+    def _by_time(self, rows):
+        return [list(tied) for _, tied in groupby(sorted(rows, key=self.updated_at), self.updated_at)]
+
+    def _winner(self, rows):
+        def rank(row):
+            position = row[self.call.order_by] if self.call.order_by else None
+            return (position is not None, position)
+
+        last = max(map(rank, rows))
+        winner, *rivals = (row for row in rows if rank(row) == last)
+        self._refuse_if(any(rival != winner for rival in rivals), "23505")
+        return winner
+
+
+class Life:
+    """One key's versions, oldest first, while a run works on them."""
+
+    def __init__(self, run, versions):
+        self.run, self.call = run, run.call
+        blank = dict.fromkeys(run.added)
+        self.stored = [replace(v, values=v.values | blank) for v in versions] if blank else list(versions)
+        self.versions = list(self.stored)
+        self.last_event = None
+
+    @property
+    def live(self):
+        last = self.versions[-1] if self.versions else None
+        return last if last and last.valid_to is None and not last.tombstone else None
+
+    def see(self, row):
+        """`row` is the key's present state."""
+        live, moment = self.live, self.run.updated_at(row)
+        by_time = live and self.call.strategy == "timestamp"
+        if by_time and moment < live.updated_at <= self.run.horizon:
+            self.run.counts["stale"] += 1
+        else:
+            self._take(row, moved=by_time and moment != live.updated_at)
+
+    def replay(self, events):
+        caught_up = False
+        for row in events:
+            moment = self.run.updated_at(row)
+            mistyped = moment > self.run.horizon
+            reached = self._reached(row, mistyped) if mistyped or not caught_up else None
+            self.last_event = self.last_event if mistyped else moment
+            if reached and moment <= reached:
+                self.run.counts["stale" if moment < reached else "unchanged"] += 1
+                continue
+            caught_up = True
+            self._take(row, moved=mistyped or self.call.strategy == "timestamp")
+
+    def _reached(self, row, mistyped):
+        """How far earlier runs had read the log. Mistyped events are followed apart from the others."""
+        stored = self.stored
+        far = [v.updated_at for v in stored if v.updated_at > self.run.horizon]
+        near = [v.updated_at for v in stored if v.updated_at <= self.run.horizon]
+        if mistyped or not stored:
+            return max(far, default=None)
+        last = stored[-1]
+        if last.valid_to:
+            return max([last.valid_to, *near])
+        if last.updated_at in near:
+            return last.updated_at
+        if self.call.strategy == "check" or self.run.is_deletion(row) or len(far) > 1:
+            return last.valid_from
+        return max(near + [v.valid_to for v in stored[-2:-1] if v.valid_to < last.valid_from], default=None)
+
+    def _take(self, row, moved):
+        live = self.live
+        if self.run.is_deletion(row):
+            if live:
+                self.delete(self.run.updated_at(row))
+            else:
+                self.run.counts["unchanged"] += 1
+        elif not live or moved or self._differs(row, self.run.tracked):
+            self._add_version(row)
+        else:
+            self._overwrite(row)
+
+    def _differs(self, row, expressions):
+        return any(evaluate(each, row) != evaluate(each, self.live.values) for each in expressions)
+
+    def _overwrite(self, row):
+        """A stored version counts as overwritten once, and only if it ends up different."""
+        before = self._is_overwritten()
+        cells = {name: row[name] for name in self.run.overwritable}
+        if self._differs(row, cells):
+            self.versions[-1] = replace(self.live, values=self.live.values | cells)
+        gained = self._is_overwritten() - before
+        self.run.counts.update(overwritten=gained, unchanged=1 - gained)
+
+    def _is_overwritten(self):
+        return len(self.versions) == len(self.stored) and self.versions[-1] != self.stored[-1]
+
+    def _add_version(self, row):
+        self.run.counts["updated" if self.live else "inserted"] += 1
+        moment = self.run.updated_at(row)
+        start = self._date(moment)
+        updated_at = moment or start
+        if not self.versions and self.call.first_valid_from and self.last_event in (None, moment):
+            start = min(start, self.run.scale.read(evaluate(self.call.first_valid_from, row)) or start)
+        self._close(start)
+        self._open(row, updated_at, start)
+
+    def delete(self, moment):
+        self.run.counts["deleted"] += 1
+        values, end = self.live.values, self._date(moment)
+        self._close(end)
+        if self.call.hard_deletes == "new_record":
+            self._open({name: values[name] for name in self.run.source.types}, end, end, tombstone=True)
+
+    def _date(self, moment):
+        run = self.run
+        believed = moment is not None and moment <= run.horizon
+        boundary = self.versions and (self.versions[-1].valid_to or self.versions[-1].valid_from)
+        if believed and (not boundary or moment > boundary):
+            return moment
+        if boundary and self._changed_at_this_as_of(boundary, moment):
+            run.refusals.add("55000")
+        passed = [time for time in (boundary, None if believed else self.last_event) if time]
+        return max([run.time, *(time + timedelta(microseconds=1) for time in passed)])
+
+    def _changed_at_this_as_of(self, boundary, moment):
+        run, last = self.run, self.versions[-1]
+        if not self.call.as_of or [v.valid_to for v in self.versions] != [v.valid_to for v in self.stored]:
+            return False
+        written_at = run.history.written_at
+        if run.instant != written_at and (written_at or self.call.dated_by):
+            return False
+        if moment or run.needs_updated_at:
+            return boundary == run.time
+        return boundary >= run.time or (last.valid_to is None and last.updated_at == run.time)
+
+    def _close(self, end):
+        if self.versions and self.versions[-1].valid_to is None:
+            self.versions[-1] = replace(self.versions[-1], valid_to=end)
+
+    def _open(self, row, updated_at, start, tombstone=False):
+        scd_id = self.run.scale.version_id(self.run.history.key_of(row), start)
+        values = dict.fromkeys(self.run.types) | row
+        self.versions.append(Version(values, scd_id, updated_at, start, tombstone=tombstone))
