@@ -203,9 +203,12 @@ CREATE FUNCTION scd2_denied(anyelement, regclass) RETURNS anyelement
 COMMENT ON FUNCTION scd2_denied IS 'internal: stands for a column that the caller may not read';
 
 -- The run log
+--
+-- Only the extension's owner may touch these tables. The views show each role what concerns the history
+-- tables that it may read in full.
 
 CREATE TABLE scd2_run_log (
-    run_id bigserial PRIMARY KEY,
+    run_id bigserial,
     table_id uuid NOT NULL,
     target_name text NOT NULL,
     action text NOT NULL,
@@ -223,35 +226,167 @@ CREATE TABLE scd2_run_log (
     finder text,
     schema_changes text[] NOT NULL,
     alerts text[] NOT NULL,
-    arguments jsonb
+    arguments jsonb,
+    in_effect boolean NOT NULL, -- a snapshot that wrote, and has not been undone
+    undone_by bigint,
+    clock_time bigint,          -- these two belong to the undo record: see src/table/undo_record.h
+    compared_columns text[],
+    PRIMARY KEY (table_id, run_id)
 );
-CREATE INDEX ON scd2_run_log (table_id, run_id);
 COMMENT ON TABLE scd2_run_log IS 'the rows behind scd2_runs';
+COMMENT ON SEQUENCE scd2_run_log_run_id_seq IS 'numbers the runs';
+
+CREATE TABLE scd2_undo_marks (
+    table_id uuid,
+    run_id bigint,
+    part bigint,
+    logged_at timestamptz NOT NULL,
+    marks bytea NOT NULL,
+    PRIMARY KEY (table_id, run_id, part)
+);
+ALTER TABLE scd2_undo_marks ALTER marks SET STORAGE EXTERNAL; -- hashes do not compress
+CREATE INDEX ON scd2_undo_marks (logged_at);
+COMMENT ON TABLE scd2_undo_marks IS 'hashes by which scd2_undo() recognizes what a run wrote';
 
 CREATE TABLE scd2_tables (
     table_id uuid PRIMARY KEY,
-    target regclass NOT NULL,
+    target regclass,
     target_name text NOT NULL,
     last_run_id bigint NOT NULL,
+    logged_at timestamptz NOT NULL,
     written_at timestamptz,
     source_columns text[] NOT NULL,
     definition bigint,
-    bookmark bytea
+    bookmark bytea,
+    snapshot_id bigint, -- the rest is the trend: see src/table/trend.h
+    snapshot_at timestamptz,
+    usual_interval bigint,
+    intervals bigint[] NOT NULL,
+    changes bigint[] NOT NULL,
+    updates bigint[] NOT NULL,
+    deletes bigint[] NOT NULL,
+    alerts text[] NOT NULL,
+    alerted_at timestamptz[] NOT NULL
 );
 COMMENT ON TABLE scd2_tables IS 'what the last run on each history table left for the next';
 
-SELECT pg_catalog.pg_extension_config_dump('scd2_run_log', '');
-SELECT pg_catalog.pg_extension_config_dump('scd2_run_log_run_id_seq', '');
-SELECT pg_catalog.pg_extension_config_dump('scd2_tables', '');
+CREATE FUNCTION scd2_may_read(regclass) RETURNS boolean LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION scd2_may_read IS 'whether you may read all rows and columns of a table; NULL if it is gone';
+
+CREATE FUNCTION scd2_chart(bigint[]) RETURNS text LANGUAGE c STABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION scd2_chart IS 'draw counts as a line of bars';
 
 CREATE VIEW scd2_runs WITH (security_barrier) AS
-SELECT r.run_id, t.target, r.action, r.run_at, r.created, r.inserted, r.updated, r.deleted, r.overwritten,
-       r.unchanged, r.stale, r.schema_changes, r.role, r.started_at, r.finished_at, r.finder, r.alerts,
-       CASE WHEN r.role OPERATOR(pg_catalog.=) CURRENT_USER OR pg_catalog.pg_has_role(c.relowner, 'USAGE')
+SELECT r.run_id, c.oid::regclass AS target, r.action, r.run_at, r.created, r.inserted, r.updated, r.deleted,
+       r.overwritten, r.unchanged, r.stale, r.schema_changes, r.role, r.started_at, r.finished_at,
+       r.finished_at - r.started_at AS duration, r.finder, r.alerts, r.undone_by, r.target_name,
+       CASE WHEN r.role = CURRENT_USER OR pg_has_role(coalesce(c.relowner, e.extowner), 'USAGE')
             THEN r.arguments END AS arguments
 FROM scd2_run_log r
 JOIN scd2_tables t USING (table_id)
-JOIN pg_catalog.pg_class c ON c.oid OPERATOR(pg_catalog.=) t.target::pg_catalog.oid
-WHERE pg_catalog.has_table_privilege(c.oid, 'SELECT');
+LEFT JOIN pg_class c ON c.oid = t.target::oid
+JOIN pg_extension e ON e.extname = 'scd2'
+WHERE scd2_may_read(t.target) IS NOT FALSE
+  AND (c.oid IS NOT NULL OR r.role = CURRENT_USER OR pg_has_role(e.extowner, 'USAGE'));
 GRANT SELECT ON scd2_runs TO PUBLIC;
 COMMENT ON VIEW scd2_runs IS 'a row per committed run on a history table that you may read';
+
+CREATE VIEW scd2_status WITH (security_barrier) AS
+SELECT c.conrelid::regclass AS target, t.snapshot_id AS last_run_id, t.snapshot_at AS last_run_at, age,
+       usual.usual_interval, t.changes[cardinality(t.changes)] AS last_changes, scd2_chart(t.changes) AS chart,
+       CASE WHEN age > 3::float8 * usual.usual_interval THEN '{overdue}'::text[] ELSE '{}' END
+       || CASE WHEN cardinality(t.alerts) > 0 THEN ARRAY(
+              SELECT alert FROM unnest(t.alerts, t.alerted_at) AS raised (alert, raised_at)
+              WHERE raised_at = t.snapshot_at OR raised_at > statement_timestamp() - interval '24 hours')
+          END AS alerts
+FROM pg_constraint c
+-- A table that was taken over anew has a row for each of its layouts.
+LEFT JOIN (SELECT DISTINCT ON (target::oid) * FROM scd2_tables ORDER BY target::oid, last_run_id DESC) t
+    ON t.target::oid = c.conrelid,
+LATERAL (SELECT clock_timestamp() - t.snapshot_at AS age,
+                justify_hours(t.usual_interval::float8 * interval '1 microsecond') AS usual_interval) usual
+WHERE c.conname = 'scd2_layout' AND c.coninhcount = 0::smallint AND scd2_may_read(c.conrelid);
+GRANT SELECT ON scd2_status TO PUBLIC;
+COMMENT ON VIEW scd2_status IS 'a row per history table that you may read: its last run and recent alerts';
+
+-- Dumping the run log
+--
+-- pg_dump must be able to read each table that it dumps, but most roles may see only part of the log. So the
+-- table that it dumps is an empty gate: on the way out it yields what the role may see, and on the way in it
+-- hands each entry on. The gate has a schema of its own, whose name pg_dump can rely on.
+
+CREATE SCHEMA scd2_dump;
+COMMENT ON SCHEMA scd2_dump IS 'how pg_dump and pg_restore reach the run log of scd2';
+
+CREATE TABLE scd2_dump.gate (kind text, entry jsonb, CONSTRAINT needs_its_trigger CHECK (false));
+COMMENT ON TABLE scd2_dump.gate IS 'always empty: pg_dump reads and restores the run log through it';
+
+CREATE FUNCTION scd2_dump.entries(OUT kind text, OUT entry jsonb) RETURNS SETOF record
+    LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'scd2_dump_entries';
+COMMENT ON FUNCTION scd2_dump.entries IS 'the part of the run log that you may see, for pg_dump';
+
+CREATE FUNCTION scd2_dump.restore_entry() RETURNS trigger LANGUAGE c AS 'MODULE_PATHNAME', 'scd2_restore_entry';
+COMMENT ON FUNCTION scd2_dump.restore_entry IS 'put a dumped entry back into the run log';
+
+CREATE TRIGGER restore_entry BEFORE INSERT ON scd2_dump.gate
+    FOR EACH ROW EXECUTE FUNCTION scd2_dump.restore_entry();
+ALTER TABLE scd2_dump.gate ENABLE ALWAYS TRIGGER restore_entry;
+
+GRANT USAGE ON SCHEMA scd2_dump TO PUBLIC;
+GRANT SELECT, INSERT ON scd2_dump.gate TO PUBLIC;
+SELECT pg_extension_config_dump('scd2_dump.gate', 'UNION ALL SELECT * FROM scd2_dump.entries()');
+
+-- Operating
+
+CREATE FUNCTION scd2_stats(
+    target regclass,
+    key scd2_list DEFAULT NULL,
+    valid_to_current scd2_time DEFAULT NULL,
+    meta_columns jsonb DEFAULT NULL,
+    time_zone text DEFAULT NULL)
+    RETURNS TABLE (total_rows bigint, unique_keys bigint, active_rows bigint, historical_rows bigint,
+                   avg_version_lifetime interval, busiest_keys jsonb, busiest_columns jsonb)
+    LANGUAGE c ROWS 1 AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION scd2_stats IS 'count the versions in a history table, and show what causes them';
+
+CREATE FUNCTION scd2_validate(
+    target regclass,
+    key scd2_list DEFAULT NULL,
+    gaps boolean DEFAULT NULL,
+    valid_to_current scd2_time DEFAULT NULL,
+    meta_columns jsonb DEFAULT NULL,
+    time_zone text DEFAULT NULL)
+    RETURNS TABLE (problem text, key jsonb, detail text)
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION scd2_validate IS 'list the broken invariants of a history table; no rows means sound';
+
+CREATE FUNCTION scd2_repair(
+    target regclass,
+    key scd2_list DEFAULT NULL,
+    dry_run boolean DEFAULT NULL,
+    valid_to_current scd2_time DEFAULT NULL,
+    meta_columns jsonb DEFAULT NULL,
+    time_zone text DEFAULT NULL)
+    RETURNS TABLE (action text, key jsonb, detail text, saved_in text)
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION scd2_repair IS 'mend what scd2_validate() finds, saving each row before it is edited';
+
+CREATE FUNCTION scd2_undo(target regclass, run_id bigint DEFAULT NULL, dry_run boolean DEFAULT NULL)
+    RETURNS TABLE (run_id bigint, removed bigint, extended bigint, reopened bigint, merged bigint)
+    LANGUAGE c ROWS 1 AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION scd2_undo IS 'take back one run of the last 30 days, and keep the later ones';
+
+CREATE FUNCTION scd2_prune(target regclass, before scd2_time, dry_run boolean DEFAULT NULL, OUT removed bigint)
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION scd2_prune IS 'remove the versions that ended at or before a time';
+
+CREATE FUNCTION scd2_alter(
+    target regclass,
+    key scd2_list DEFAULT NULL,
+    valid_to_current scd2_time DEFAULT NULL,
+    meta_columns jsonb DEFAULT NULL,
+    time_zone text DEFAULT NULL,
+    first_valid_from text DEFAULT NULL)
+    RETURNS TABLE (option text, detail text, changed_rows bigint)
+    LANGUAGE c ROWS 1 AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION scd2_alter IS 'change the layout of a history table, or backdate its first versions';

@@ -1,6 +1,7 @@
 #include "pg/parse.h"
 
 #include "pg/errors.h"
+#include "pg/time.h"
 #include "pg/versions.h"
 
 extern "C" {
@@ -305,6 +306,11 @@ Expression parse_join_condition(const char *text, const char *from, const char *
         condition.tree = reinterpret_cast<Expr *>(query->jointree->quals);
     });
     return condition;
+}
+
+const char *quote_if_time(const char *text, const Columns &columns) {
+    return looks_like_iso_time(trim(text)) && find_column(columns, text) < 0 ? quote_literal_cstr(text)
+                                                                             : text;
 }
 
 int parse_word(const char *text, std::initializer_list<const char *> words, const char *what) {

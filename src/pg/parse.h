@@ -41,6 +41,9 @@ Expression parse_predicate(const char *text, const Columns &columns, const char 
 // Checks that the text is one condition over the tables in `from`, a FROM clause's contents.
 Expression parse_join_condition(const char *text, const char *from, const char *what, const char *hint);
 
+// Quotes text that is a time. As SQL, 2020-01-01 would be a number and -infinity a negated column.
+const char *quote_if_time(const char *text, const Columns &columns);
+
 // The position of `text` among `words`, ignoring letter case and surrounding spaces.
 int parse_word(const char *text, std::initializer_list<const char *> words, const char *what);
 

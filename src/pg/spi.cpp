@@ -71,6 +71,11 @@ std::optional<Datum> Result::value(int64 row, int column) const {
     return null ? std::nullopt : std::optional(datum);
 }
 
+std::optional<int64> Result::number(int64 row, int column) const {
+    std::optional<Datum> datum = value(row, column);
+    return datum ? std::optional(DatumGetInt64(*datum)) : std::nullopt;
+}
+
 const char *Result::text(int64 row, int column) const {
     return SPI_getvalue(table->vals[row], table->tupdesc, column + 1);
 }

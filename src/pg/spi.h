@@ -32,6 +32,8 @@ struct Result {
     SPITupleTable *table;
 
     std::optional<Datum> value(int64 row, int column) const;
+    // For a bigint or a time.
+    std::optional<int64> number(int64 row, int column) const;
     const char *text(int64 row, int column) const;
     Strings texts(int column) const;
 };

@@ -6,6 +6,7 @@
 extern "C" {
 #include "access/genam.h"
 #include "access/tableam.h"
+#include "catalog/pg_namespace.h"
 #include "nodes/nodeFuncs.h"
 #include "utils/acl.h"
 }
@@ -39,6 +40,14 @@ inline bool owns_relation(Oid relid) {
     return object_ownercheck(RelationRelationId, relid, GetUserId());
 #else
     return pg_class_ownercheck(relid, GetUserId());
+#endif
+}
+
+inline bool may_use_schema(Oid schema) {
+#if PG_VERSION_NUM >= 160000
+    return object_aclcheck(NamespaceRelationId, schema, GetUserId(), ACL_USAGE) == ACLCHECK_OK;
+#else
+    return pg_namespace_aclcheck(schema, GetUserId(), ACL_USAGE) == ACLCHECK_OK;
 #endif
 }
 

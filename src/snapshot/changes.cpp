@@ -25,13 +25,27 @@ pg::Columns insert_columns(const Definition &definition) {
     return columns;
 }
 
+table::UndoRecord *begin_undo_record(const Definition &definition) {
+    const Rules &rules = definition.rules;
+    auto *undo = pg::make<table::UndoRecord>(definition.key().values(), definition.history().scale.type,
+                                             definition.run_time_is_clock ? std::optional(rules.run_time)
+                                                                          : std::nullopt);
+    if (rules.strategy == Strategy::timestamp)
+        undo->compared_columns = pg::names_of(definition.columns);
+    for (const pg::Expression &entry : definition.tracked)
+        for (int position : entry.columns_used())
+            undo->compared_columns.push_once(definition.columns[position].name);
+    return undo;
+}
+
 } // namespace
 
 Changes::Changes(const Definition &definition, const Candidates &candidates, bool dry_run)
     : closes(place_columns(definition), 2, candidates_kilobytes()),
       overwrites(overwrite_columns(definition), list_kilobytes()),
-      inserts(insert_columns(definition), inserts_kilobytes()), definition_(definition),
-      candidates_(candidates), dry_run_(dry_run), inserted_columns_(pg::names_of(insert_columns(definition))),
+      inserts(insert_columns(definition), inserts_kilobytes()), undo(begin_undo_record(definition)),
+      definition_(definition), candidates_(candidates), dry_run_(dry_run),
+      inserted_columns_(pg::names_of(insert_columns(definition))),
       version_id_(definition.key().values(), definition.history().scale.type),
       is_deleted_{CStringGetTextDatum("False"), CStringGetTextDatum("True")} {}
 

@@ -23,6 +23,11 @@ public:
     // From now on, new versions go straight into the table.
     void insert_through(pg::HeapWriter *writer) { writer_ = writer; }
 
+    // Each start of a version and each deletion is noted once, so that the run can be undone.
+    void note_boundary(const TupleTableSlot *key, Time time) {
+        if (!dry_run_)
+            undo->add_boundary(key, time);
+    }
     // `version` is a staged open version.
     void close(const TupleTableSlot *version, Time valid_to);
     // The values' row is a staged open version, which may be closed too.
@@ -37,6 +42,7 @@ public:
     pg::Sorter closes; // in physical order
     pg::Spool overwrites;
     pg::Spool inserts;
+    table::UndoRecord *undo;
 
 private:
     void set_place(TupleTableSlot *change, const TupleTableSlot *version, std::optional<Time> valid_to) const;

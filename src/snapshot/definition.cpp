@@ -171,6 +171,7 @@ Definition define(const Call &call, const Source &source, const Target &target) 
 }
 
 TimestampTz set_run_time(Definition &definition, const Call &call) {
+    definition.run_time_is_clock = !call.as_of;
     const table::History &history = definition.history();
     TimestampTz clock = GetCurrentTimestamp();
     TimestampTz believable = believable_until(clock, call.max_future);

@@ -17,7 +17,9 @@ struct Definition {
     const char *delete_scope_sql = nullptr;
     int64 hash = 0; // of the parts whose change is worth an alert
 
-    Rules rules; // complete only after set_run_time()
+    // These are complete only after set_run_time().
+    Rules rules;
+    bool run_time_is_clock = false;
 
     const table::History &history() const { return target.history; }
     const table::Key &key() const { return target.key; }

@@ -123,6 +123,7 @@ void Judge::perform(const Action &action, TupleTableSlot *row) {
     if (action.kind == Kind::update && !std::exchange(key_updated_, true))
         candidates_.impact.updated++;
 
+    changes_.note_boundary(action.kind == Kind::remove ? values_.row : row, action.at);
     finish_version(action.at);
     unwritten_ = {action.at, action.updated_at, action.tombstone};
     // A tombstone keeps the values of the version before it.

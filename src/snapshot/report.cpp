@@ -20,6 +20,7 @@ void report(const Definition &definition, const Outcome &outcome, const Guards &
     const Target &target = definition.target;
     run.created = target.created;
     run.counts = outcome.counts;
+    run.undo = outcome.undo;
     run.finder = outcome.finder;
     run.schema_changes = target.schema_changes;
 

@@ -7,6 +7,7 @@ namespace scd2::snapshot {
 
 struct Outcome {
     table::Counts counts;
+    table::UndoRecord *undo = nullptr;
     Impact impact;
     const char *finder = nullptr; // none for a new table
     int64 future_rows = 0;

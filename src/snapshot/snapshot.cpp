@@ -44,6 +44,7 @@ Outcome compare_and_write(const Call &call, const Definition &definition, const 
     if (!call.dry_run && definition.target.created)
         index_new_table(definition, progress);
 
+    outcome.undo = changes.undo;
     outcome.counts = judge.counts;
     outcome.counts.unchanged += candidates.discarded;
     outcome.impact = candidates.impact;

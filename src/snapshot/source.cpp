@@ -148,12 +148,9 @@ Source open_source(const Call &call) {
         source.deleted_when = add_output(
             source, pg::parse_predicate(call.deleted_when, source.columns, source.alias, "deleted_when"),
             call.deleted_when);
-    if (const char *start = call.first_valid_from) {
-        // As SQL, 2020-01-01 would be a number and -infinity a negated column.
-        if (pg::looks_like_iso_time(pg::trim(start)) && pg::find_column(source.columns, start) < 0)
-            start = quote_literal_cstr(start);
-        source.first_valid_from = add_time(source, start, "first_valid_from");
-    }
+    if (call.first_valid_from)
+        source.first_valid_from =
+            add_time(source, pg::quote_if_time(call.first_valid_from, source.columns), "first_valid_from");
     if (call.order_by)
         add_order_by(source, call.order_by);
     return source;

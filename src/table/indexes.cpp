@@ -94,6 +94,13 @@ void create_open_index(const History &history, const Key &key, Oid leaf) {
         });
 }
 
+// For an index that starts with the key.
+bool serves_lookups(const History &history, const Key &key, Relation index) {
+    AttrNumber start = get_attnum(history.relid, history.layout.meta[Meta::valid_from]);
+    return index->rd_index->indnkeyatts > key.size() && index->rd_index->indkey.values[key.size()] == start &&
+           RelationGetIndexPredicate(index) == NIL;
+}
+
 } // namespace
 
 pg::Vec<OpenIndex> ensure_open_indexes(const History &history, const Key &key) {
@@ -116,12 +123,25 @@ pg::Vec<OpenIndex> ensure_open_indexes(const History &history, const Key &key) {
     return indexes;
 }
 
+void drop_open_indexes(const History &history, const Key &key) {
+    ListCell *cell;
+    foreach (cell, find_all_inheritors(history.relid, NoLock, nullptr))
+        if (Oid index = find_open_index(history, key, lfirst_oid(cell)); OidIsValid(index))
+            pg::run(psprintf("DROP INDEX %s", pg::relation_sql(index)));
+}
+
+void drop_indexes(const History &history, const Key &key) {
+    drop_open_indexes(history, key);
+    Oid index = find_index(history.relid, key, [&](Relation candidate) {
+        return serves_lookups(history, key, candidate) && candidate->rd_index->indnatts == key.size() + 1 &&
+               !candidate->rd_index->indisunique;
+    });
+    if (OidIsValid(index))
+        pg::run(psprintf("DROP INDEX %s", pg::relation_sql(index)));
+}
+
 void ensure_lookup_index(const History &history, const Key &key) {
-    AttrNumber start = get_attnum(history.relid, history.layout.meta[Meta::valid_from]);
-    auto fits = [&](Relation index) {
-        return index->rd_index->indnkeyatts > key.size() &&
-               index->rd_index->indkey.values[key.size()] == start && RelationGetIndexPredicate(index) == NIL;
-    };
+    auto fits = [&](Relation index) { return serves_lookups(history, key, index); };
     if (key.indexable && !OidIsValid(find_index(history.relid, key, fits)))
         pg::run(pg::fill("CREATE INDEX ON {table} ({key}, {valid_from})",
                          {{"table", history.sql},

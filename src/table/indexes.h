@@ -20,4 +20,8 @@ pg::Vec<OpenIndex> ensure_open_indexes(const History &history, const Key &key);
 // Creates the index on the key and dbt_valid_from, unless there is one.
 void ensure_lookup_index(const History &history, const Key &key);
 
+// These make way for another layout. The second also drops the lookup index, unless it does more than that.
+void drop_open_indexes(const History &history, const Key &key);
+void drop_indexes(const History &history, const Key &key);
+
 } // namespace scd2::table

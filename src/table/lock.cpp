@@ -2,6 +2,7 @@
 
 #include "pg/text.h"
 #include "pg/transaction.h"
+#include "pg/versions.h"
 
 extern "C" {
 #include "access/relation.h"
@@ -79,6 +80,17 @@ bool policies_show_everything(Relation relation) {
     return permitted;
 }
 
+bool sees_all_rows(Oid relid) {
+    if (check_enable_rls(relid, InvalidOid, true) != RLS_ENABLED)
+        return true;
+    Relation relation = try_relation_open(relid, AccessShareLock);
+    if (!relation)
+        return false;
+    bool everything = policies_show_everything(relation);
+    relation_close(relation, AccessShareLock);
+    return everything;
+}
+
 } // namespace
 
 void lock_for_reading(Oid relid) {
@@ -112,13 +124,18 @@ Oid lock_by_name(RangeVar *name, AclMode rights) {
     }
 }
 
+std::optional<bool> may_read_all(Oid relid) {
+    bool missing = false;
+    AclResult rights = pg_class_aclcheck_ext(relid, GetUserId(), ACL_SELECT, &missing);
+    if (missing)
+        return std::nullopt;
+    return (rights == ACLCHECK_OK ||
+            pg_attribute_aclcheck_all(relid, GetUserId(), ACL_SELECT, ACLMASK_ALL) == ACLCHECK_OK) &&
+           pg::may_use_schema(get_rel_namespace(relid)) && sees_all_rows(relid);
+}
+
 void check_sees_all_rows(Oid relid) {
-    if (check_enable_rls(relid, InvalidOid, true) != RLS_ENABLED)
-        return;
-    Relation relation = relation_open(relid, NoLock);
-    bool everything = policies_show_everything(relation);
-    relation_close(relation, NoLock);
-    if (!everything)
+    if (!sees_all_rows(relid))
         ereport(
             ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
             errmsg("row-level security may hide part of %s from this role", pg::relation_sql(relid)),

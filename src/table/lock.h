@@ -16,6 +16,10 @@ void lock_for_writing(Oid relid, AclMode rights);
 // table, returns InvalidOid, qualifies the name, and as a writer keeps other runs from creating it.
 Oid lock_by_name(RangeVar *name, AclMode rights);
 
+// Whether the caller may read every row and column, and so may learn what runs did to them. The table need
+// not be locked. Nothing, if there is no such table.
+std::optional<bool> may_read_all(Oid relid);
+
 // Raises 42501 if row-level security could hide a version from the caller.
 void check_sees_all_rows(Oid relid);
 

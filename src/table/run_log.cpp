@@ -2,10 +2,12 @@
 
 #include "pg/errors.h"
 #include "table/adopt.h"
+#include "table/expiry.h"
 #include "table/extension.h"
 
 extern "C" {
 #include "storage/lmgr.h"
+#include "utils/array.h"
 #include "utils/plancache.h"
 #include "utils/syscache.h"
 }
@@ -15,7 +17,8 @@ namespace {
 
 pg::Result read_memory(const History &history, bool writing) {
     constexpr const char *statement = R"(
-        SELECT target::oid, target_name, written_at, source_columns, definition, bookmark
+        SELECT target::oid, target_name, written_at, source_columns, definition, bookmark, logged_at,
+               snapshot_id, snapshot_at, intervals, changes, updates, deletes, alerts, alerted_at
         FROM {schema}.scd2_tables WHERE table_id = $1::uuid)";
     static SPIPlanPtr reading_plan = nullptr;
     static SPIPlanPtr locking_plan = nullptr;
@@ -48,12 +51,120 @@ bool replaces(const History &history, Oid remembered, const char *remembered_nam
     return !other || !pg::same(other->id, history.layout.id);
 }
 
+// For arrays of bigint or timestamptz that have no NULLs.
+pg::Vec<int64> series_in(const pg::Result &row, int column) {
+    const ArrayType *array = DatumGetArrayTypeP(row.value(0, column).value_or(0));
+    pg::Vec<int64> series;
+    for (int i = 0; i < ArrayGetNItems(ARR_NDIM(array), ARR_DIMS(array)); i++)
+        series.push(reinterpret_cast<const int64 *>(ARR_DATA_PTR(array))[i]);
+    return series;
+}
+
+pg::Parameter series(const pg::Vec<int64> &numbers, Oid type = INT8OID) {
+    pg::Vec<Datum> items = numbers.map([](int64 number) { return Int64GetDatum(number); });
+    return {get_array_type(type),
+            PointerGetDatum(construct_array(items.begin(), items.size(), type, sizeof(int64), FLOAT8PASSBYVAL,
+                                            TYPALIGN_DOUBLE))};
+}
+
+pg::Parameter optional(std::optional<int64> number, Oid type = INT8OID) {
+    return {type, Int64GetDatum(number.value_or(0)), !number};
+}
+
+const char *in_extension_schema(const char *statement, const FormData_pg_extension &extension) {
+    return pg::fill(statement, {{"schema", quote_identifier(get_namespace_name(extension.extnamespace))}});
+}
+
+int64 insert_run(const History &history, const Run &run, const Memory &memory, const pg::Strings &alerts) {
+    static SPIPlanPtr plan = nullptr;
+    const Counts &counts = run.counts;
+    const Trend &trend = memory.trend;
+    const UndoRecord *undo = counts.wrote() ? run.undo : nullptr;
+    pg::Result logged =
+        run_as_owner(plan, R"(
+        WITH run AS (
+            INSERT INTO {schema}.scd2_run_log
+                (table_id, target_name, action, role, started_at, run_at, finished_at, created, inserted, updated,
+                 deleted, overwritten, unchanged, stale, finder, schema_changes, alerts, arguments,
+                 in_effect, clock_time, compared_columns)
+            VALUES ($1::uuid, $3, $4, $5, $6, $7, $8, $9, $10, $11,
+                    $12, $13, $14, $15, $16, $17, $18, $19,
+                    $20, $21, $22)
+            RETURNING run_id)
+        INSERT INTO {schema}.scd2_tables AS t
+            (table_id, target, target_name, last_run_id, logged_at, written_at, source_columns, definition, bookmark,
+             snapshot_id, snapshot_at, usual_interval, intervals, changes, updates, deletes, alerts, alerted_at)
+        SELECT $1::uuid, $2, $3, run_id, $8, $23, $24, $25, $26,
+               CASE $4 WHEN 'snapshot' THEN run_id ELSE $27 END, $28, $29, $30, $31, $32, $33, $34, $35
+        FROM run
+        ON CONFLICT (table_id) DO UPDATE SET
+            target = $2, target_name = $3, last_run_id = excluded.last_run_id, logged_at = $8, written_at = $23,
+            source_columns = $24, definition = $25, bookmark = $26, snapshot_id = excluded.snapshot_id,
+            snapshot_at = $28, usual_interval = $29, intervals = $30, changes = $31, updates = $32, deletes = $33,
+            alerts = $34, alerted_at = $35
+        RETURNING last_run_id)",
+                     {history.layout.id,
+                      history.relid,
+                      history.sql,
+                      run.action,
+                      GetUserNameFromId(GetUserId(), false),
+                      pg::Parameter::time(run.started_at),
+                      pg::Parameter::time(run.run_at),
+                      optional(memory.logged_at, TIMESTAMPTZOID),
+                      run.created,
+                      counts.inserted,
+                      counts.updated,
+                      counts.deleted,
+                      counts.overwritten,
+                      counts.unchanged,
+                      counts.stale,
+                      run.finder,
+                      run.schema_changes,
+                      alerts,
+                      {JSONBOID, PointerGetDatum(run.arguments), !run.arguments},
+                      undo != nullptr,
+                      optional(undo ? undo->clock_time : std::nullopt),
+                      undo ? pg::Parameter(undo->compared_columns) : pg::Parameter(TEXTARRAYOID, 0, true),
+                      optional(memory.written_at, TIMESTAMPTZOID),
+                      memory.source_columns,
+                      optional(memory.definition),
+                      {BYTEAOID, PointerGetDatum(memory.bookmark), !memory.bookmark},
+                      optional(trend.run_id),
+                      optional(trend.finished_at, TIMESTAMPTZOID),
+                      optional(trend.usual_interval()),
+                      series(trend.intervals),
+                      series(trend.changes),
+                      series(trend.updates),
+                      series(trend.deletes),
+                      trend.alerts,
+                      series(trend.alerted_at, TIMESTAMPTZOID)});
+    return logged.number(0, 0).value_or(0);
+}
+
+void insert_marks(const History &history, int64 run_id, TimestampTz now, UndoRecord &undo) {
+    static SPIPlanPtr plan = nullptr;
+    int64 part = 0;
+    undo.each_part([&](Datum marks) {
+        run_as_owner(plan, "INSERT INTO {schema}.scd2_undo_marks VALUES ($1::uuid, $2, $3, $4, $5)",
+                     {history.layout.id, run_id, part++, pg::Parameter::time(now), {BYTEAOID, marks}});
+    });
+}
+
 } // namespace
+
+void stream_as_owner(const char *statement, pg::Parameters parameters, pg::RowHandler handler) {
+    FormData_pg_extension extension = find_extension();
+    List *trees = NIL;
+    for (const pg::Parameter &parameter : parameters)
+        trees = lappend(trees, pg::parameter(list_length(trees), parameter.type));
+    pg::as_role(extension.extowner, [&] {
+        pg::Select(in_extension_schema(statement, extension), trees).stream(handler, parameters);
+    });
+}
 
 pg::Result run_as_owner(SPIPlanPtr &plan, const char *statement, pg::Parameters parameters) {
     FormData_pg_extension extension = find_extension();
-    const char *sql =
-        pg::fill(statement, {{"schema", quote_identifier(get_namespace_name(extension.extnamespace))}});
+    const char *sql = in_extension_schema(statement, extension);
     // The schema may have been renamed, or the extension created again in another.
     if (plan &&
         !pg::same(static_cast<CachedPlanSource *>(linitial(SPI_plan_get_plan_sources(plan)))->query_string,
@@ -77,59 +188,39 @@ Memory recall(History &history, bool writing) {
         }
         return memory;
     }
-    if (std::optional<Datum> written_at = row.value(0, 2))
-        memory.written_at = DatumGetTimestampTz(*written_at);
-    if (std::optional<Datum> columns = row.value(0, 3))
-        memory.source_columns = pg::strings_of(*columns);
-    if (std::optional<Datum> definition = row.value(0, 4))
-        memory.definition = DatumGetInt64(*definition);
+    memory.written_at = row.number(0, 2);
+    memory.source_columns = pg::strings_of(row.value(0, 3).value_or(0));
+    memory.definition = row.number(0, 4);
     if (std::optional<Datum> bookmark = row.value(0, 5))
         memory.bookmark = DatumGetByteaP(*bookmark);
+    memory.logged_at = row.number(0, 6);
+    memory.trend = {row.number(0, 7),
+                    row.number(0, 8),
+                    series_in(row, 9),
+                    series_in(row, 10),
+                    series_in(row, 11),
+                    series_in(row, 12),
+                    pg::strings_of(row.value(0, 13).value_or(0)),
+                    series_in(row, 14)};
     return memory;
 }
 
 int64 record(const History &history, const Run &run, const Memory &memory) {
-    static SPIPlanPtr plan = nullptr;
-    const Counts &counts = run.counts;
-    pg::Result logged = run_as_owner(
-        plan, R"(
-        WITH run AS (
-            INSERT INTO {schema}.scd2_run_log
-                (table_id, target_name, action, role, started_at, run_at, finished_at, created, inserted, updated,
-                 deleted, overwritten, unchanged, stale, finder, schema_changes, alerts, arguments)
-            VALUES ($1::uuid, $3, $4, $5, $6, $7, clock_timestamp(), $8, $9, $10,
-                    $11, $12, $13, $14, $15, $16, $17, $18)
-            RETURNING run_id)
-        INSERT INTO {schema}.scd2_tables AS t
-            (table_id, target, target_name, last_run_id, written_at, source_columns, definition, bookmark)
-        SELECT $1::uuid, $2, $3, run_id, $19, $20, $21, $22 FROM run
-        ON CONFLICT (table_id) DO UPDATE SET
-            target = $2, target_name = $3, last_run_id = excluded.last_run_id, written_at = $19,
-            source_columns = $20, definition = $21, bookmark = $22
-        RETURNING last_run_id)",
-        {history.layout.id,
-         history.relid,
-         history.sql,
-         run.action,
-         GetUserNameFromId(GetUserId(), false),
-         pg::Parameter::time(run.started_at),
-         pg::Parameter::time(run.run_at),
-         run.created,
-         counts.inserted,
-         counts.updated,
-         counts.deleted,
-         counts.overwritten,
-         counts.unchanged,
-         counts.stale,
-         run.finder,
-         run.schema_changes,
-         run.alerts,
-         {JSONBOID, PointerGetDatum(run.arguments), !run.arguments},
-         {TIMESTAMPTZOID, TimestampTzGetDatum(memory.written_at.value_or(0)), !memory.written_at},
-         memory.source_columns,
-         {INT8OID, Int64GetDatum(memory.definition.value_or(0)), !memory.definition},
-         {BYTEAOID, PointerGetDatum(memory.bookmark), !memory.bookmark}});
-    return DatumGetInt64(logged.value(0, 0).value_or(0));
+    TimestampTz now = GetCurrentTimestamp();
+    Memory next = memory;
+    next.logged_at = now;
+    pg::Strings alerts;
+    alerts.append(run.alerts);
+    if (pg::same(run.action, "snapshot")) {
+        alerts.append(memory.trend.judge(run));
+        next.trend = memory.trend.after(run, alerts, now);
+    }
+    int64 run_id = insert_run(history, run, next, alerts);
+    if (run.undo)
+        insert_marks(history, run_id, now, *run.undo);
+    if (!memory.logged_at || *memory.logged_at / USECS_PER_HOUR != now / USECS_PER_HOUR)
+        expire_runs(history.layout.id);
+    return run_id;
 }
 
 Jsonb *arguments_of(FunctionCallInfo call) {

@@ -1,8 +1,10 @@
-// The run log, and what one run leaves for the next. Both tables belong to the extension's owner.
+// The run log, and what one run leaves for the next. Their tables belong to the extension's owner.
 #pragma once
 
 #include "pg/spi.h"
 #include "table/history.h"
+#include "table/trend.h"
+#include "table/undo_record.h"
 
 namespace scd2::table {
 
@@ -23,6 +25,10 @@ struct Memory {
     pg::Strings source_columns;
     std::optional<int64> definition; // a hash of it
     bytea *bookmark = nullptr;       // the recent-rows finder's
+
+    // These two are the log's own business. Pass them from recall() to record() as they are.
+    std::optional<TimestampTz> logged_at;
+    Trend trend;
 };
 
 // One call that changed, or could have changed, a history table.
@@ -36,6 +42,7 @@ struct Run {
     pg::Strings schema_changes;
     pg::Strings alerts;
     Jsonb *arguments = nullptr;
+    UndoRecord *undo = nullptr;
 };
 
 // The table must be adopted and locked. A table that turns out to be a copy of another gets an id of its
@@ -50,5 +57,7 @@ Jsonb *arguments_of(FunctionCallInfo call);
 
 // Runs a fixed statement as the extension's owner. {schema} in it stands for the extension's schema.
 pg::Result run_as_owner(SPIPlanPtr &plan, const char *statement, pg::Parameters parameters);
+// The same for a result of any size.
+void stream_as_owner(const char *statement, pg::Parameters parameters, pg::RowHandler handler);
 
 } // namespace scd2::table

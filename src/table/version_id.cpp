@@ -1,5 +1,7 @@
 #include "table/version_id.h"
 
+#include <xxhash.h>
+
 extern "C" {
 #include "access/transam.h"
 #include "catalog/pg_collation.h"
@@ -74,11 +76,20 @@ bool VersionId::write_parts(const TupleTableSlot *key, bool escaped) {
     return true;
 }
 
-Datum VersionId::operator()(const TupleTableSlot *key, Timestamp valid_from) {
+void VersionId::write_key(const TupleTableSlot *key) {
     fixed_text_([&] {
         if (!write_parts(key, false))
             write_parts(key, true);
     });
+}
+
+uint64 VersionId::hash_key(const TupleTableSlot *key) {
+    write_key(key);
+    return XXH3_64bits(text_.data, text_.len);
+}
+
+Datum VersionId::operator()(const TupleTableSlot *key, Timestamp valid_from) {
+    write_key(key);
     scale_.append_text(&text_, valid_from);
     return md5_text(text_);
 }

@@ -1,0 +1,322 @@
+// scd2_alter(). Each option is a step that leaves a whole layout behind.
+#include "admin/call.h"
+#include "admin/edits.h"
+#include "admin/past_run.h"
+#include "admin/validate.h"
+#include "pg/transaction.h"
+#include "pg/versions.h"
+#include "table/adopt.h"
+#include "table/indexes.h"
+#include "table/lock.h"
+
+extern "C" {
+#include "catalog/pg_inherits.h"
+#include "storage/lmgr.h"
+}
+
+namespace scd2::admin {
+namespace {
+
+using table::Meta;
+
+// How often each problem occurs. Those that dbt left are tolerated, but no change may add one.
+class Census {
+public:
+    Census(const table::History &history, const table::Key &key) {
+        MemoryContext context = CurrentMemoryContext;
+        Versions versions(history, key);
+        pg::with_new_snapshot([&] {
+            find_problems(versions, false, [&](const Problem &problem) {
+                Kind *kind = find(problem.name);
+                if (!kind)
+                    kind = &kinds_.push(
+                        {problem.name, 0,
+                         MemoryContextStrdup(context, psprintf("For key %s, %s.", key.describe(problem.key),
+                                                               problem.detail))});
+                kind->count++;
+            });
+        });
+    }
+
+    void check_no_worse_than(const Census &before, const char *option, const char *table) const {
+        for (const Kind &kind : kinds_)
+            if (const Kind *known = before.find(kind.name); !known || known->count < kind.count)
+                ereport(ERROR, errcode(sqlstate_of(kind.name)),
+                        errmsg("the new %s would break an invariant of %s: %s", option, table, kind.name),
+                        errdetail_internal("%s", kind.example),
+                        errhint("Check %s, or correct those versions first.", option));
+    }
+
+private:
+    struct Kind {
+        const char *name;
+        int64 count;
+        const char *example;
+    };
+
+    Kind *find(const char *name) const {
+        Kind *found =
+            std::ranges::find_if(kinds_, [&](const Kind &kind) { return pg::same(kind.name, name); });
+        return found == kinds_.end() ? nullptr : found;
+    }
+
+    static int sqlstate_of(std::string_view problem) {
+        return problem == "null_key"         ? ERRCODE_NOT_NULL_VIOLATION
+               : problem.ends_with("period") ? ERRCODE_CHECK_VIOLATION
+                                             : ERRCODE_UNIQUE_VIOLATION;
+    }
+
+    pg::Vec<Kind> kinds_;
+};
+
+class Alteration {
+public:
+    Alteration(table::History &history, table::Run &run, ResultRows &result)
+        : history_(history), run_(run), result_(result) {}
+
+    void rename_meta_columns(Jsonb *meta_columns) {
+        const table::MetaNames old_names = history_.layout.meta;
+        const table::MetaNames new_names = old_names.with(meta_columns);
+        pg::Vec<Meta> renamed;
+        for (Meta meta : table::all_meta) {
+            if (pg::find_column(history_.columns(), new_names[meta]) >= 0)
+                ereport(ERROR, errcode(ERRCODE_DUPLICATE_COLUMN),
+                        errmsg("%s already has a column \"%s\"", history_.sql, new_names[meta]),
+                        errhint("Choose another name, or rename that column first."));
+            if (!pg::same(old_names[meta], new_names[meta]))
+                renamed.push(meta);
+        }
+        if (renamed.empty())
+            return;
+
+        // By way of spare names, so that two columns can swap theirs.
+        auto spare = [&](Meta meta) { return psprintf("%s %d", history_.layout.id, static_cast<int>(meta)); };
+        auto rename = [&](Meta meta, const char *from, const char *to) {
+            if (history_.column(meta))
+                pg::run(psprintf("ALTER TABLE %s RENAME %s TO %s", history_.sql, quote_identifier(from),
+                                 quote_identifier(to)));
+        };
+        for (Meta meta : renamed)
+            rename(meta, old_names[meta], spare(meta));
+        for (Meta meta : renamed) {
+            rename(meta, spare(meta), new_names[meta]);
+            report("meta_columns", old_names[meta], new_names[meta], 0);
+        }
+        table::Key key = history_.key();
+        history_.layout.meta = new_names;
+        table::adopt(history_, key);
+    }
+
+    void move_open_end(const char *text) {
+        std::optional<Timestamp> end;
+        if (pg_strcasecmp(pg::trim(text), "null") != 0)
+            end = history_.scale.parse(text, "valid_to_current");
+        if (end == history_.open_end)
+            return;
+        if (end)
+            check_free_for_open_end(*end);
+
+        table::Key key = history_.key();
+        table::drop_open_indexes(history_, key);
+        int64 changed = pg::run(pg::fill("UPDATE {table} SET {valid_to} = {end} WHERE {open}",
+                                         {{"table", history_.sql},
+                                          {"valid_to", history_.meta_sql(Meta::valid_to)},
+                                          {"end", end ? history_.scale.sql(*end) : "NULL"},
+                                          {"open", history_.is_open_sql()}}))
+                            .count;
+        const char *new_end = end ? history_.scale.text(*end) : nullptr;
+        report("valid_to_current", std::exchange(history_.layout.valid_to_current, new_end), new_end,
+               changed);
+        table::adopt(history_, key);
+        table::ensure_open_indexes(history_, key);
+    }
+
+    // Zoneless times are converted, so that each means the same instant as before.
+    void change_zone(const char *name) {
+        const pg::TimeScale from = history_.scale;
+        const pg::TimeScale to{from.type, pg::find_zone(name)};
+        if (pg::same_zone(from.zone, to.zone))
+            return;
+        table::Key key = history_.key();
+        auto convert = [&](Timestamp time) { return to.from_instant(from.to_instant(time)); };
+        auto convert_key = [&](std::span<Version> versions, Retime retime) {
+            for (Version version : versions) {
+                version.period.start = convert(version.period.start);
+                version.period.end = convert(version.period.end);
+                // Except in a tombstone, updated_at is the source's own value.
+                if (version.tombstone && version.updated_at)
+                    version.updated_at = convert(*version.updated_at);
+                retime(version);
+            }
+        };
+        int64 changed = from.type == TIMESTAMPOID ? rewrite("time_zone", key, {}, convert_key) : 0;
+        report("time_zone", pg_get_timezone_name(from.zone), pg_get_timezone_name(to.zone), changed);
+        std::optional<Timestamp> open_end = history_.open_end;
+        history_.layout.zone = to.zone;
+        table::adopt(history_, key);
+
+        // Calls that say valid_to_current => '9999-12-31' now mean midnight in the new zone.
+        if (open_end && from.type == TIMESTAMPTZOID) {
+            const pg::TimeScale old_clock{TIMESTAMPOID, from.zone};
+            move_open_end(old_clock.text(old_clock.from_instant(*open_end)));
+        }
+    }
+
+    void change_key(const char *list) {
+        const table::Key old_key = history_.key();
+        const table::Key key = table::Key::parse(list, history_.columns(), "t");
+        if (key.same_as(old_key))
+            return;
+        table::drop_indexes(history_, old_key);
+        int64 changed = rewrite("key", key, {}, [](std::span<Version> versions, Retime retime) {
+            for (const Version &version : versions)
+                retime(version);
+        });
+        report("key", pg::join(pg::names_of(old_key.values())), pg::join(pg::names_of(key.values())),
+               changed);
+        table::adopt(history_, key);
+        table::ensure_open_indexes(history_, key);
+        table::ensure_lookup_index(history_, key);
+    }
+
+    void backdate(const char *text) {
+        const pg::Columns columns = history_.columns();
+        const pg::Expression expression =
+            pg::parse_expression(pg::quote_if_time(text, columns), columns, "t", "first_valid_from");
+        if (!pg::TimeScale::converts(getBaseType(expression.type())))
+            ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+                    errmsg("first_valid_from is of type %s, which is not a time",
+                           format_type_be(expression.type())),
+                    errhint("Give a column such as created_at, or a constant such as '-infinity'."));
+        const pg::Evaluator evaluate(expression.tree);
+        const pg::Vec<int> used = expression.columns_used();
+        TupleTableSlot *row = pg::make_virtual_slot(pg::descriptor_of(columns));
+
+        auto backdate_key = [&](std::span<Version> versions, Retime retime) {
+            Version first = versions.front();
+            for (int i = 0; i < used.size(); i++)
+                pg::set(row, used[i], first.values[i]);
+            NullableDatum value = evaluate(row);
+            if (value.isnull || first.tombstone)
+                return;
+            Timestamp start =
+                history_.scale.from(value.value, getBaseType(expression.type()), "first_valid_from");
+            if (start < std::exchange(first.period.start, start))
+                retime(first);
+        };
+        int64 changed = rewrite("first_valid_from", history_.key(),
+                                used.map([&](int position) { return columns[position]; }), backdate_key);
+        result_.add({text_value("first_valid_from"), text_value(psprintf("backdated to %s", text)),
+                     pg::nullable(changed)});
+        changed_rows += changed;
+    }
+
+    int64 changed_rows = 0;
+
+private:
+    // Stores a version's times, and the id that goes with them.
+    using Retime = pg::Callback<void(const Version &)>;
+
+    // Lets `convert` retime each key's versions, and refuses an outcome with more problems than before.
+    int64 rewrite(const char *option, const table::Key &key, const pg::Columns &columns,
+                  pg::Callback<void(std::span<Version>, Retime)> convert) {
+        const Census before(history_, history_.key());
+        table::VersionId id_of(key.values(), history_.scale.type);
+        Edits edits(history_);
+        pg::with_new_snapshot([&] {
+            Versions reader(history_, key);
+            reader.each_key({.addresses = true, .columns = columns}, [&](const TupleTableSlot *,
+                                                                         std::span<Version> versions) {
+                convert(versions, [&](const Version &version) {
+                    const Period &period = version.period;
+                    if (period.dated)
+                        edits.change(version.address,
+                                     {.id = id_of(reader.key_of(version), period.start),
+                                      .start = period.start,
+                                      .end = period.open ? std::nullopt : std::optional(period.end),
+                                      .updated_at = version.updated_at});
+                });
+            });
+            edits.apply();
+        });
+        int64 changed = edits.changed();
+        edits.end();
+        Census(history_, key).check_no_worse_than(before, option, history_.sql);
+        if (changed > 0)
+            forget_undo_records(history_);
+        return changed;
+    }
+
+    void check_free_for_open_end(Timestamp end) const {
+        const char *shown = history_.scale.text(end);
+        if (end <= history_.scale.from_instant(GetCurrentTimestamp()))
+            ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+                    errmsg("valid_to_current %s is not in the future", shown),
+                    errhint("Give a time such as 9999-12-31 or infinity, or the word null."));
+        pg::Result late{};
+        pg::with_fixed_settings([&] {
+            late = pg::run(pg::fill(R"(
+                SELECT FROM {table} WHERE {valid_from} >= {end} OR ({valid_to} >= {end} AND NOT {open}) LIMIT 1)",
+                                    {{"table", history_.sql},
+                                     {"valid_from", history_.meta_sql(Meta::valid_from)},
+                                     {"valid_to", history_.meta_sql(Meta::valid_to)},
+                                     {"end", history_.scale.sql(end)},
+                                     {"open", history_.is_open_sql()}}));
+        });
+        if (late.count > 0)
+            ereport(ERROR, errcode(ERRCODE_CHECK_VIOLATION),
+                    errmsg("%s has versions that start or end at or after %s", history_.sql, shown),
+                    errhint("Give a later valid_to_current."));
+    }
+
+    void report(const char *option, const char *from, const char *to, int64 changed) {
+        const char *detail = psprintf("from %s to %s", from ? from : "NULL", to ? to : "NULL");
+        run_.schema_changes.push(psprintf("changed %s %s", option, detail));
+        result_.add({text_value(option), text_value(detail), pg::nullable(changed)});
+        changed_rows += changed;
+    }
+
+    table::History &history_;
+    table::Run &run_;
+    ResultRows &result_;
+};
+
+void alter(FunctionCallInfo call, ResultRows &result) {
+    pg::Arguments arguments(call);
+    auto options = table::LayoutOptions::from(arguments, 1, 2);
+    const char *first_valid_from = arguments.text(5);
+    table::History history = open_target(arguments, ACL_UPDATE);
+    if (!pg::owns_relation(history.relid))
+        aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_TABLE, get_rel_name(history.relid));
+    check_adopted(history);
+    table::check_sees_all_rows(history.relid);
+    if (!options.key && !options.valid_to_current && !options.meta_columns && !options.time_zone &&
+        !first_valid_from)
+        ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("nothing to alter was given"),
+                errhint("Give key, valid_to_current, meta_columns, time_zone or first_valid_from."));
+    LockRelationOid(history.relid, AccessExclusiveLock);
+    find_all_inheritors(history.relid, AccessExclusiveLock, nullptr);
+
+    LoggedCall logged("alter", history, call, false);
+    Alteration alteration(history, logged.run, result);
+    if (options.meta_columns)
+        alteration.rename_meta_columns(options.meta_columns);
+    if (options.time_zone)
+        alteration.change_zone(options.time_zone);
+    if (options.valid_to_current)
+        alteration.move_open_end(options.valid_to_current);
+    if (options.key)
+        alteration.change_key(options.key);
+    if (first_valid_from)
+        alteration.backdate(first_valid_from);
+    logged.finish(alteration.changed_rows, 0);
+}
+
+} // namespace
+} // namespace scd2::admin
+
+SQL_FUNCTION(scd2_alter) {
+    scd2::admin::ResultRows result(fcinfo);
+    scd2::pg::with_spi([&] { scd2::admin::alter(fcinfo, result); });
+    return 0;
+}

@@ -1,0 +1,128 @@
+#include "admin/edits.h"
+
+#include "pg/spi.h"
+
+namespace scd2::admin {
+namespace {
+
+using table::Meta;
+using table::MetaNames;
+
+enum Field {
+    donor_field = Address::width,
+    id_field = donor_field + Address::width,
+    start_field,
+    end_field,
+    updated_at_field,
+    reopen_field
+};
+
+// Until takeover, a time column may differ in type from the others.
+pg::TimeScale scale_of(const table::History &history, Meta meta) {
+    return {history.column(meta)->type == TIMESTAMPTZOID ? Oid{TIMESTAMPTZOID} : Oid{TIMESTAMPOID},
+            history.layout.zone};
+}
+
+pg::Columns change_columns(const table::History &history) {
+    const MetaNames dbt;
+    pg::Columns columns = Address::columns("version");
+    columns.append(Address::columns("donor"));
+    columns.push({dbt[Meta::scd_id], TEXTOID});
+    for (Meta meta : {Meta::valid_from, Meta::valid_to, Meta::updated_at})
+        columns.push({dbt[meta], scale_of(history, meta).type});
+    columns.push({"reopen", BOOLOID});
+    return columns;
+}
+
+// Runs a statement that must write a row for each of `edits`, which it reads as `e`.
+void write(const table::History &history, const pg::Spool &edits, const char *sql) {
+    if (edits.size() == 0)
+        return;
+    edits.expose("e");
+    if (pg::run(sql).count != edits.size())
+        ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+                errmsg("some versions in %s could not be edited", history.sql),
+                errdetail("Another transaction changed them, or a trigger or policy withheld them."),
+                errhint("Retry the transaction."));
+}
+
+} // namespace
+
+Edits::Edits(const table::History &history)
+    : history_(history), removals_(Address::columns("version"), work_mem),
+      changes_(change_columns(history), work_mem), donations_(change_columns(history), work_mem) {}
+
+void Edits::remove(const Address &version) {
+    version.put(removals_.blank(), 0);
+    removals_.add(removals_.blank());
+}
+
+void Edits::change(const Address &version, const Change &change) {
+    pg::Spool &spool = change.donor ? donations_ : changes_;
+    TupleTableSlot *row = spool.blank();
+    auto set_time = [&](Field field, Meta meta, std::optional<Timestamp> time) {
+        if (time) {
+            time = scale_of(history_, meta).from(TimestampGetDatum(*time), history_.scale.type, "time");
+            assigned_.push_once(meta);
+        }
+        pg::set(row, field, pg::nullable(time));
+    };
+    version.put(row, 0);
+    if (change.donor)
+        change.donor->put(row, donor_field);
+    pg::set(row, id_field, change.id ? pg::present(*change.id) : pg::null_value);
+    set_time(start_field, Meta::valid_from, change.start);
+    set_time(end_field, Meta::valid_to, change.reopen ? history_.open_end : change.end);
+    set_time(updated_at_field, Meta::updated_at, change.updated_at);
+    pg::set(row, reopen_field, pg::present(BoolGetDatum(change.reopen)));
+    if (change.id)
+        assigned_.push_once(Meta::scd_id);
+    if (change.reopen)
+        assigned_.push_once(Meta::valid_to);
+    spool.add(row);
+}
+
+// Only for the columns that change, since the caller may have the right to update no others.
+pg::Strings Edits::assignments() const {
+    return assigned_.map([&](Meta meta) {
+        return pg::fill(
+            meta == Meta::valid_to
+                ? "{column} = CASE WHEN e.reopen THEN e.{new} ELSE COALESCE(e.{new}, t.{column}) END"
+                : "{column} = COALESCE(e.{new}, t.{column})",
+            {{"column", history_.meta_sql(meta)}, {"new", MetaNames()[meta]}});
+    });
+}
+
+void Edits::copy_into(const char *table) const {
+    for (const pg::Spool *edits : {&removals_, &changes_, &donations_})
+        write(history_, *edits,
+              pg::fill("INSERT INTO {copy} SELECT t.* FROM {table} t JOIN e ON {match}",
+                       {{"copy", table},
+                        {"table", history_.sql},
+                        {"match", Address::match_sql("t", "e", "version")}}));
+}
+
+void Edits::apply(const pg::Columns &donated) {
+    pg::Strings donations = assignments();
+    for (const pg::Column &column : donated)
+        donations.push(psprintf("%s = %s", quote_identifier(column.name), pg::column_sql("d", column.name)));
+    auto run = [&](const pg::Spool &edits, const char *statement) {
+        write(history_, edits,
+              pg::fill(statement, {{"table", history_.sql},
+                                   {"match", Address::match_sql("t", "e", "version")},
+                                   {"donor", Address::match_sql("d", "e", "donor")},
+                                   {"donations", pg::join(donations)},
+                                   {"changes", pg::join(assignments())}}));
+    };
+    // A version can be reopened only once the open one has gone.
+    run(removals_, "DELETE FROM {table} t USING e WHERE {match}");
+    run(donations_, "UPDATE {table} t SET {donations} FROM e JOIN {table} d ON {donor} WHERE {match}");
+    run(changes_, "UPDATE {table} t SET {changes} FROM e WHERE {match}");
+}
+
+void Edits::end() {
+    for (pg::Spool *edits : {&removals_, &changes_, &donations_})
+        edits->end();
+}
+
+} // namespace scd2::admin

@@ -1,0 +1,219 @@
+#include "admin/versions.h"
+
+#include "pg/spi.h"
+#include "pg/spool.h"
+
+#include <xxhash.h>
+
+extern "C" {
+#include "access/xact.h"
+#include "catalog/pg_collation.h"
+#include "nodes/makefuncs.h"
+#include "utils/datum.h"
+#include "utils/fmgroids.h"
+}
+
+namespace scd2::admin {
+namespace {
+
+using table::Meta;
+
+// What follows the key's parts in a row. A skim ends after the id.
+enum Field { start_field, end_field, id_field, updated_at_field, tombstone_field, more_field };
+
+// Ends after this are open. Only a table without a layout has any.
+Timestamp far_future(const table::History &history) {
+    if (history.adopted || history.open_end)
+        return DT_NOEND;
+    return history.scale.from_instant(GetCurrentTransactionStartTimestamp() + 366 * USECS_PER_DAY);
+}
+
+Expr *json_object(const pg::Columns &parts) {
+    List *arguments = NIL;
+    for (int i = 0; i < parts.size(); i++) {
+        arguments = lappend(arguments, makeConst(TEXTOID, -1, DEFAULT_COLLATION_OID, -1,
+                                                 CStringGetTextDatum(parts[i].name), false, false));
+        arguments = lappend(arguments, makeVar(1, i + 1, parts[i].type, -1, parts[i].collation, 0));
+    }
+    return &makeFuncExpr(F_JSONB_BUILD_OBJECT_ANY, JSONBOID, arguments, InvalidOid, InvalidOid,
+                         COERCE_EXPLICIT_CALL)
+                ->xpr;
+}
+
+NullableDatum copy_value(const TupleTableSlot *row, int column) {
+    if (row->tts_isnull[column])
+        return pg::null_value;
+    Form_pg_attribute type = TupleDescAttr(row->tts_tupleDescriptor, column);
+    return pg::present(datumCopy(row->tts_values[column], type->attbyval, type->attlen));
+}
+
+NullableDatum *copy_values(const TupleTableSlot *row, int first, int count) {
+    auto *values = pg::allocate<NullableDatum>(count);
+    for (int i = 0; i < count; i++)
+        values[i] = copy_value(row, first + i);
+    return values;
+}
+
+void fill(TupleTableSlot *row, const NullableDatum *values) {
+    for (int i = 0; i < row->tts_nvalid; i++)
+        pg::set(row, i, values[i]);
+}
+
+} // namespace
+
+void KeySet::add(uint64 hash) {
+    if (!filter_) {
+        MemoryContext outer = MemoryContextSwitchTo(context_);
+        filter_ = bloom_create(std::max<int64>(most_, 1), maintenance_work_mem / 4, 0);
+        MemoryContextSwitchTo(outer);
+    }
+    bloom_add_element(filter_, reinterpret_cast<unsigned char *>(&hash), sizeof hash);
+}
+
+bool KeySet::may_hold(uint64 hash) const {
+    return filter_ && !bloom_lacks_element(filter_, reinterpret_cast<unsigned char *>(&hash), sizeof hash);
+}
+
+Versions::Versions(const table::History &history, const table::Key &key)
+    : history(history), key(key), progress(history.sql), json_(json_object(key.values())),
+      spelling_(pg::make_virtual_slot(pg::descriptor_of(key.values()))),
+      start_type_(history.column(Meta::valid_from)->type), end_type_(history.column(Meta::valid_to)->type),
+      far_future_(far_future(history)) {
+    for (const pg::Column &part : key.values()) {
+        TypeCacheEntry *type = lookup_type_cache(getBaseType(part.type), TYPECACHE_HASH_EXTENDED_PROC_FINFO);
+        FmgrInfo *function = &type->hash_extended_proc_finfo;
+        hashes_.push({type->typbyval && pg::equal_means_identical(part),
+                      OidIsValid(function->fn_oid) ? function : nullptr, part.collation});
+    }
+}
+
+uint64 Versions::hash(const TupleTableSlot *row) const {
+    uint64 result = 0;
+    for (int i = 0; i < hashes_.size(); i++) {
+        const PartHash &part = hashes_[i];
+        std::array<uint64, 2> value{row->tts_isnull[i], 0};
+        if (!row->tts_isnull[i] && part.by_value)
+            value[1] = row->tts_values[i];
+        else if (!row->tts_isnull[i] && part.function)
+            value[1] = DatumGetUInt64(
+                FunctionCall2Coll(part.function, part.collation, row->tts_values[i], UInt64GetDatum(0)));
+        result = XXH3_64bits_withSeed(value.data(), sizeof value, result);
+    }
+    return result;
+}
+
+bool Versions::hash_tells_keys_apart() const {
+    return std::ranges::all_of(hashes_, [](const PartHash &part) { return part.by_value || part.function; });
+}
+
+const TupleTableSlot *Versions::key_of(const Version &version) const {
+    fill(spelling_, version.key);
+    return spelling_;
+}
+
+bool Versions::is_null(const TupleTableSlot *row) const {
+    return std::all_of(row->tts_isnull, row->tts_isnull + key.size(), std::identity());
+}
+
+NullableDatum Versions::json(const TupleTableSlot *row) const {
+    return json_(const_cast<TupleTableSlot *>(row));
+}
+
+const char *Versions::describe(const Period &period) const {
+    return psprintf("[%s, %s)", period.dated ? history.scale.text(period.start) : "NULL",
+                    period.open ? "open" : history.scale.text(period.end));
+}
+
+const char *Versions::select_sql(const pg::Strings &more) const {
+    pg::Strings list = key.sql(history.relid, "t");
+    for (Meta meta : {Meta::valid_from, Meta::valid_to, Meta::scd_id})
+        list.push(history.meta_sql(meta, "t"));
+    list.append(more);
+    return psprintf("SELECT %s FROM %s t", pg::join(list), history.sql);
+}
+
+Period Versions::period_in(const TupleTableSlot *row) const {
+    NullableDatum start = pg::get(row, key.size() + start_field);
+    NullableDatum end = pg::get(row, key.size() + end_field);
+    Period period{DT_NOBEGIN, DT_NOEND, !start.isnull, true};
+    if (period.dated)
+        period.start = history.scale.from(start.value, start_type_, "start");
+    if (!end.isnull)
+        if (Timestamp time = history.scale.from(end.value, end_type_, "end");
+            time != history.open_end && time <= far_future_) {
+            period.end = time;
+            period.open = false;
+        }
+    return period;
+}
+
+void Versions::skim(pg::Callback<void(const TupleTableSlot *, const Period &, NullableDatum)> handler) {
+    progress.begin("reading versions");
+    pg::with_fixed_settings([&] {
+        pg::Select(select_sql({})).stream([&](TupleTableSlot *row) {
+            progress.count_row();
+            slot_getallattrs(row);
+            handler(row, period_in(row), pg::get(row, key.size() + id_field));
+        });
+    });
+}
+
+Version Versions::copy_version(const TupleTableSlot *row, const Wanted &wanted) const {
+    Version version{};
+    version.period = period_in(row);
+    version.id = copy_value(row, key.size() + id_field);
+    if (NullableDatum time = pg::get(row, key.size() + updated_at_field); !time.isnull)
+        version.updated_at =
+            history.scale.from(time.value, history.column(Meta::updated_at)->type, "updated_at");
+    version.tombstone = pg::is_true(pg::get(row, key.size() + tombstone_field));
+    version.key = copy_values(row, 0, key.size());
+    version.values = copy_values(row, key.size() + more_field, wanted.columns.size());
+    if (wanted.addresses)
+        version.address = Address::in(row, key.size() + more_field + wanted.columns.size());
+    return version;
+}
+
+void Versions::each_key(const Wanted &wanted,
+                        pg::Callback<void(const TupleTableSlot *, std::span<Version>)> handler) {
+    if (wanted.keys && wanted.keys->empty())
+        return;
+    pg::Strings more{history.meta_sql(Meta::updated_at, "t"), history.is_tombstone_sql("t")};
+    for (const pg::Column &column : wanted.columns)
+        more.push(pg::column_sql("t", column.name));
+    if (wanted.addresses)
+        more.push(Address::select_sql("t"));
+
+    progress.begin("sorting versions");
+    pg::Sorter *sorter = nullptr;
+    pg::with_fixed_settings([&] {
+        pg::Select select(select_sql(more));
+        sorter = pg::make<pg::Sorter>(pg::columns_of(select.columns()), key.size(), maintenance_work_mem / 2);
+        select.stream([&](TupleTableSlot *row) {
+            progress.count_row();
+            slot_getsomeattrs(row, key.size());
+            if (!wanted.keys || wanted.keys->may_hold(hash(row)))
+                sorter->add(row);
+        });
+    });
+
+    progress.begin("examining keys");
+    TupleTableSlot *first = pg::make_virtual_slot(pg::descriptor_of(key.values()));
+    pg::Scratch scratch;
+    for (sorter->start(); sorter->current();)
+        scratch.use([&] {
+            fill(first, copy_values(sorter->current(), 0, key.size()));
+            pg::Vec<Version> versions;
+            do {
+                progress.count_row();
+                versions.push(copy_version(sorter->current(), wanted));
+                sorter->advance();
+            } while (sorter->current() && sorter->compare(first, sorter->current(), key.size()) == 0);
+            std::ranges::sort(versions, {}, [](const Version &version) {
+                return std::tuple(version.period.start, version.period.end, version.period.open);
+            });
+            handler(first, std::span(versions.begin(), versions.end()));
+        });
+    sorter->end();
+}
+
+} // namespace scd2::admin

@@ -1,0 +1,46 @@
+// What a snapshot leaves so that it can be undone.
+//
+// All that a run does to a key is to put boundaries on its timeline: the start of a version, or a deletion.
+// A boundary at the run's own reading of the clock can be no other run's, so that needs no record. Any other
+// is kept as a mark: a 64-bit hash of the key and the time. No column's value is kept.
+#pragma once
+
+#include "pg/spool.h"
+#include "table/version_id.h"
+
+namespace scd2::table {
+
+constexpr int undo_days = 30;
+
+class UndoRecord {
+public:
+    // `clock_time` is the run time on the table's scale, unless the caller chose it.
+    UndoRecord(const pg::Columns &key_parts, Oid time_type, std::optional<Timestamp> clock_time);
+
+    // `key` starts with the parts' values.
+    void add_boundary(const TupleTableSlot *key, Timestamp time) {
+        if (time != clock_time)
+            add_mark(mark(ids_.hash_key(key), time));
+    }
+
+    // `key_hash` comes from VersionId::hash_key().
+    static uint64 mark(uint64 key_hash, Timestamp time);
+
+    // Hands over the marks, as bytea values of a bounded size. read_marks() takes those apart.
+    void each_part(pg::Callback<void(Datum)> handler);
+    static void read_marks(Datum part, pg::Callback<void(uint64)> handler);
+
+    std::optional<Timestamp> clock_time;
+    // The columns that decided what a change is. Versions that agree in them are equal.
+    pg::Strings compared_columns;
+
+private:
+    void add_mark(uint64 mark);
+    Datum take_part();
+
+    VersionId ids_;
+    StringInfoData part_;
+    pg::Spool full_parts_;
+};
+
+} // namespace scd2::table
