@@ -88,42 +88,45 @@ COMMENT ON FUNCTION scd2_snapshot IS 'record the changes in a table or query as 
 
 -- Reading history
 --
--- The bodies of the first three are placeholders: see src/lookup/inline.h. They are PARALLEL RESTRICTED so that
--- the planner judges the query that replaces them, which may read a temporary table or call a policy's functions.
+-- The bodies in SQL are placeholders: see src/lookup/inline.h. They are PARALLEL RESTRICTED so that the planner
+-- judges the query that replaces them, which may read a temporary table or call a policy's functions.
 
 CREATE FUNCTION scd2_inline_support(internal) RETURNS internal LANGUAGE c STRICT AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION scd2_inline_support IS 'internal: loads the library before a lookup is inlined';
 
 CREATE FUNCTION scd2_current(target anyelement) RETURNS SETOF anyelement
     LANGUAGE sql STABLE PARALLEL RESTRICTED SUPPORT scd2_inline_support
-    AS '/* scd2 puts the query on the table here */ SELECT $1';
+    AS '/* scd2 replaces this */ SELECT $1 AS versions';
 COMMENT ON FUNCTION scd2_current IS 'the open versions: scd2_current(NULL::t)';
 
 CREATE FUNCTION scd2_as_of(target anyelement, at scd2_time) RETURNS SETOF anyelement
     LANGUAGE sql STABLE PARALLEL RESTRICTED SUPPORT scd2_inline_support
-    AS '/* scd2 puts the query on the table here */ SELECT $1, $2';
+    AS '/* scd2 replaces this */ SELECT $1 AS versions, $2';
 COMMENT ON FUNCTION scd2_as_of IS 'the rows that were valid at a moment: scd2_as_of(NULL::t, at)';
 
 CREATE FUNCTION scd2_between(target anyelement, since scd2_time, until scd2_time) RETURNS SETOF anyelement
     LANGUAGE sql STABLE PARALLEL RESTRICTED SUPPORT scd2_inline_support
-    AS '/* scd2 puts the query on the table here */ SELECT $1, $2, $3';
+    AS '/* scd2 replaces this */ SELECT $1 AS versions, $2, $3';
 COMMENT ON FUNCTION scd2_between IS 'the versions valid at any moment of [since, until): scd2_between(NULL::t, since, until)';
 
 CREATE FUNCTION scd2_diff(target anyelement, since scd2_time, until scd2_time DEFAULT NULL)
     RETURNS TABLE (change text, key jsonb, changed_columns text[], before anyelement, after anyelement)
-    LANGUAGE c STABLE PARALLEL RESTRICTED AS 'MODULE_PATHNAME';
+    LANGUAGE sql STABLE PARALLEL RESTRICTED SUPPORT scd2_inline_support
+    AS '/* scd2 replaces this */ SELECT $1 AS scd2_diff_rows, $2, $3';
 COMMENT ON FUNCTION scd2_diff IS 'the net difference between two moments: scd2_diff(NULL::t, since, until)';
 
 CREATE FUNCTION scd2_changes(target anyelement, since scd2_time DEFAULT NULL, until scd2_time DEFAULT NULL)
     RETURNS TABLE (change text, key jsonb, changed_columns text[], before anyelement, after anyelement,
                    changed_at timestamptz)
-    LANGUAGE c STABLE PARALLEL RESTRICTED AS 'MODULE_PATHNAME';
+    LANGUAGE sql STABLE PARALLEL RESTRICTED SUPPORT scd2_inline_support
+    AS '/* scd2 replaces this */ SELECT $1 AS scd2_changes_rows, $2, $3';
 COMMENT ON FUNCTION scd2_changes IS 'every change in (since, until]: scd2_changes(NULL::t, since, until)';
 
 -- The condition may call any function, so this one is not safe in a parallel query. Its own queries can be parallel.
 CREATE FUNCTION scd2_join(a anyelement, b anycompatible, condition text)
     RETURNS TABLE (valid_from timestamptz, valid_to timestamptz, a anyelement, b anycompatible)
-    LANGUAGE c STABLE AS 'MODULE_PATHNAME';
+    LANGUAGE sql STABLE SUPPORT scd2_inline_support
+    AS '/* scd2 replaces this */ SELECT $1 AS scd2_join_rows, $2, $3';
 COMMENT ON FUNCTION scd2_join IS 'two histories on one timeline: scd2_join(NULL::a, NULL::b, ''a.x = b.y'')';
 
 -- An untyped key is taken as text. A NULL time finds nothing, so the default time needs overloads of its own.
@@ -181,6 +184,22 @@ BEGIN
 END $$;
 
 -- What the generated queries call.
+
+CREATE FUNCTION scd2_diff_rows(anyelement, scd2_time, scd2_time)
+    RETURNS TABLE (change text, key jsonb, changed_columns text[], before anyelement, after anyelement)
+    LANGUAGE c STABLE PARALLEL RESTRICTED AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION scd2_diff_rows IS 'internal: the rows of scd2_diff';
+
+CREATE FUNCTION scd2_changes_rows(anyelement, scd2_time, scd2_time)
+    RETURNS TABLE (change text, key jsonb, changed_columns text[], before anyelement, after anyelement,
+                   changed_at timestamptz)
+    LANGUAGE c STABLE PARALLEL RESTRICTED AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION scd2_changes_rows IS 'internal: the rows of scd2_changes';
+
+CREATE FUNCTION scd2_join_rows(anyelement, anycompatible, text)
+    RETURNS TABLE (valid_from timestamptz, valid_to timestamptz, a anyelement, b anycompatible)
+    LANGUAGE c STABLE AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION scd2_join_rows IS 'internal: the rows of scd2_join';
 
 CREATE FUNCTION scd2_convert_time_support(internal) RETURNS internal LANGUAGE c STRICT AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION scd2_convert_time_support IS 'internal: removes needless conversions of times';

@@ -83,6 +83,11 @@ def change_columns(old: str, new: str, before: str, after: str) -> str:
     """
 
 
+def nearby(since: str, until: str) -> str:
+    """A redundant test that dismisses most versions cheaply."""
+    return f"dbt_valid_from <= '{until}' AND (dbt_valid_to > '{since}' OR dbt_valid_to IS NULL)"
+
+
 def diff(name: str, since: str, until: str) -> Contest:
     ended = f"dbt_valid_from <= '{since}' AND dbt_valid_to > '{since}' AND dbt_valid_to <= '{until}'"
     started = f"dbt_valid_from > '{since}' AND {valid_at(repr(until))}"
@@ -96,13 +101,14 @@ def diff(name: str, since: str, until: str) -> Contest:
             WHERE ({old}) IS DISTINCT FROM ({new})
         """
 
+    wanted = f"{nearby(since, until)} AND ({ended} OR {started})"
     versions = "SELECT c AS whole, * FROM customers AS c"
     return Contest(
         name,
         f"SELECT * FROM scd2_diff(NULL::customers, '{since}', '{until}')",
         {
             "two scans": joined(f"({versions}) AS v"),
-            "one scan": f"WITH v AS MATERIALIZED ({versions} WHERE {ended} OR {started}) {joined('v')}",
+            "one scan": f"WITH v AS MATERIALIZED ({versions} WHERE {wanted}) {joined('v')}",
         },
     )
 
@@ -123,7 +129,7 @@ def changes(name: str, since: str, until: str) -> Contest:
         FROM (
             SELECT c AS whole, dbt_valid_from, dbt_valid_to, lead(dbt_valid_from) OVER w AS next_from,
                    CASE WHEN lag(dbt_valid_to) OVER w = dbt_valid_from THEN lag(c) OVER w END AS previous
-            FROM customers AS c WHERE {ended} OR {started}
+            FROM customers AS c WHERE {nearby(since, until)} AND ({ended} OR {started})
             WINDOW w AS (PARTITION BY id ORDER BY dbt_valid_from)
         ) AS v, LATERAL (
             VALUES (previous, whole, dbt_valid_from), (whole, NULL, nullif(dbt_valid_to, next_from))

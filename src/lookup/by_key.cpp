@@ -1,7 +1,7 @@
 // scd2_lookup() and scd2_history(): one key's row at a moment, and its whole life.
 #include "lookup/key_argument.h"
-#include "lookup/output.h"
 #include "lookup/period.h"
+#include "lookup/stream.h"
 #include "lookup/timeline.h"
 
 extern "C" {
@@ -116,6 +116,31 @@ private:
     pg::Evaluator to_json_;
 };
 
+void add_life(Source &source, const Parameters &key, Output &output) {
+    pg::Select versions =
+        prepare(source, source.versions_by_key, key, [&](const char *matches_key, List *trees) {
+            return pg::Select(versions_sql(source, matches_key), trees);
+        });
+    Timeline timeline(source);
+    ChangeWriter changes(source, timeline);
+    auto instant = [&](std::optional<Timestamp> time) {
+        return time ? pg::nullable(source.scale().to_instant(*time)) : pg::null_value;
+    };
+    auto step = [&](const Version *previous, const Version *next) {
+        for_each_change(previous, next, [&](const Change &change, Timestamp time) {
+            // A deletion lasts until the key returns.
+            std::optional<Timestamp> end = change.after ? change.after->end
+                                           : next       ? std::optional(next->start)
+                                                        : std::nullopt;
+            output.add(instant(time), instant(end), pg::present(change.kind()), pg::present(changes(change)));
+        });
+    };
+    source.key().fixed_text([&] {
+        versions.stream([&](TupleTableSlot *row) { timeline.add(row, step); }, key);
+        timeline.finish(step);
+    });
+}
+
 Parameters key_argument(const Source &source, FunctionCallInfo fcinfo) {
     return read_key(source, PG_GETARG_DATUM(1), get_fn_expr_argtype(fcinfo->flinfo, 1));
 }
@@ -153,30 +178,11 @@ SQL_FUNCTION(scd2_lookup) {
 }
 
 SQL_FUNCTION(scd2_history) {
-    Source &source = Source::of_table(PG_GETARG_OID(0));
-    Output output(fcinfo);
-    pg::with_spi([&] {
-        Parameters parameters = key_argument(source, fcinfo);
-        pg::Select select =
-            prepare(source, source.versions_by_key, parameters,
-                    [&](const char *key, List *trees) { return select_versions(source, key, trees); });
-        Timeline timeline(source);
-        ChangeWriter changes(source, timeline);
-        auto instant = [&](std::optional<Timestamp> time) {
-            return time ? pg::nullable(source.scale().to_instant(*time)) : pg::null_value;
-        };
-        timeline.read(select, parameters, [&](const Version *previous, const Version *next) {
-            for_each_change(previous, next, [&](const Change &change, Timestamp time) {
-                // A deletion lasts until the key returns.
-                std::optional<Timestamp> end = change.after ? change.after->end
-                                               : next       ? std::optional(next->start)
-                                                            : std::nullopt;
-                output.add(instant(time), instant(end), pg::present(change.kind()),
-                           pg::present(changes(change)));
-            });
-        });
+    return stream_rows(fcinfo, [&](Output &output) {
+        Source &source = Source::of_table(PG_GETARG_OID(0));
+        pg::with_spi([&] { add_life(source, key_argument(source, fcinfo), output); });
+        return pg::make<Producer>();
     });
-    return 0;
 }
 
 } // namespace scd2::lookup

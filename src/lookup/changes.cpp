@@ -1,7 +1,8 @@
 // scd2_diff() and scd2_changes(): one pass over the versions that start or end between two moments.
-#include "lookup/output.h"
 #include "lookup/period.h"
+#include "lookup/stream.h"
 #include "lookup/timeline.h"
+#include "pg/cursor.h"
 
 extern "C" {
 #include "utils/array.h"
@@ -26,22 +27,35 @@ public:
 
     bool contains(Timestamp time) const { return (!since_ || time > *since_) && time <= until_; }
 
-    const char *starts_sql() const { return contains_sql(Meta::valid_from); }
-    const char *ends_sql() const {
-        return psprintf("(%s AND NOT %s)", contains_sql(Meta::valid_to), is_open_sql(source_));
+    // In `condition`, {starts} and {ends} stand for a version doing so within the window.
+    const char *sql(const char *condition) const {
+        const char *ends = psprintf("(%s AND NOT %s)", contains_sql(Meta::valid_to), is_open_sql(source_));
+        const char *wanted =
+            pg::fill(condition, {{"starts", contains_sql(Meta::valid_from)}, {"ends", ends}});
+        // The first two tests follow from the third, but dismiss most versions with fewer comparisons.
+        return pg::fill("{start} OPERATOR(pg_catalog.<=) {until} AND {not_ended} AND ({wanted})",
+                        {{"start", source_.history.meta_sql(Meta::valid_from, "t")},
+                         {"until", until_sql(Meta::valid_from)},
+                         {"not_ended", ends_after_sql(source_, since_sql(Meta::valid_to))},
+                         {"wanted", wanted}});
     }
 
 private:
+    const char *since_sql(Meta column) const {
+        return comparable_sql(source_, source_.scale().sql(since_.value_or(DT_NOBEGIN)), column);
+    }
+
+    const char *until_sql(Meta column) const {
+        return comparable_sql(source_, source_.scale().sql(until_), column);
+    }
+
     const char *contains_sql(Meta column) const {
-        auto bound = [&](Timestamp time) {
-            return comparable_sql(source_, source_.scale().sql(time), column);
-        };
         return pg::fill(
             "({time} OPERATOR(pg_catalog.{after}) {since} AND {time} OPERATOR(pg_catalog.<=) {until})",
             {{"time", source_.history.meta_sql(column, "t")},
              {"after", since_ ? ">" : ">="},
-             {"since", bound(since_.value_or(DT_NOBEGIN))},
-             {"until", bound(until_)}});
+             {"since", since_sql(column)},
+             {"until", until_sql(column)}});
     }
 
     const Source &source_;
@@ -50,23 +64,32 @@ private:
 };
 
 // What the two functions share.
-class Report {
+class Report : public Producer {
 public:
-    explicit Report(FunctionCallInfo call)
-        : source(Source::of_row_type(get_fn_expr_argtype(call->flinfo, 0))),
-          window(source, pg::Arguments(call)), timeline_(source), output_(call),
+    bool advance() final {
+        auto each_step = [&](const Version *previous, const Version *next) { step(previous, next); };
+        bool more = false;
+        source_.key().fixed_text([&] {
+            more = versions_.advance([&](TupleTableSlot *row) { timeline_.add(row, each_step); });
+            if (!more)
+                timeline_.finish(each_step);
+        });
+        return more;
+    }
+
+    void close() final { versions_.close(); }
+
+protected:
+    // `condition` is as for Window::sql().
+    Report(FunctionCallInfo call, Output &output, const char *condition)
+        : source_(Source::of_row_type(get_fn_expr_argtype(call->flinfo, 0))),
+          window_(source_, pg::Arguments(call)), output_(output), timeline_(source_),
+          versions_(versions_sql(source_, window_.sql(condition)), key_trees(source_)),
           names_(timeline_.columns().map(
               [](const pg::Column &column) { return CStringGetTextDatum(column.name); })),
           changed_(pg::allocate<Datum>(names_.size())) {}
 
-    // In `condition`, {starts} and {ends} stand for a version doing so within the window.
-    void read(const char *condition, Timeline::Step step) {
-        pg::with_spi([&] {
-            const char *sql =
-                pg::fill(condition, {{"starts", window.starts_sql()}, {"ends", window.ends_sql()}});
-            timeline_.read(select_versions(source, sql, key_trees(source)), {}, step);
-        });
-    }
+    virtual void step(const Version *previous, const Version *next) = 0;
 
     // An update's changed columns, as an array.
     ArrayType *changed_columns(const Change &change) const {
@@ -86,45 +109,55 @@ public:
                     time);
     }
 
-    const Source &source;
-    const Window window;
+    const Source &source_;
+    const Window window_;
 
 private:
+    Output &output_;
     Timeline timeline_;
-    Output output_;
+    pg::Cursor versions_;
     pg::Vec<Datum> names_;
     Datum *changed_;
 };
 
+class Diff : public Report {
+public:
+    // A version that both starts and ends in the window was valid at neither moment.
+    Diff(FunctionCallInfo call, Output &output)
+        : Report(call, output, "{starts} AND NOT {ends} OR {ends} AND NOT {starts}") {}
+
+private:
+    void step(const Version *previous, const Version *next) override {
+        // Each key has one step that leads from its old version, or none, to its new one, or none.
+        if ((previous && window_.contains(previous->start)) || (next && !window_.contains(next->start)))
+            return;
+        ArrayType *changed = changed_columns({previous, next});
+        if (!changed || ARR_NDIM(changed) > 0)
+            add({previous, next}, changed);
+    }
+};
+
+class Changes : public Report {
+public:
+    Changes(FunctionCallInfo call, Output &output) : Report(call, output, "{starts} OR {ends}") {}
+
+private:
+    void step(const Version *previous, const Version *next) override {
+        for_each_change(previous, next, [&](const Change &change, Timestamp time) {
+            if (window_.contains(time))
+                add(change, changed_columns(change), pg::nullable(source_.scale().to_instant(time)));
+        });
+    }
+};
+
 } // namespace
 
-SQL_FUNCTION(scd2_diff) {
-    Report report(fcinfo);
-    // A version that both starts and ends in the window was valid at neither moment.
-    report.read("{starts} AND NOT {ends} OR {ends} AND NOT {starts}",
-                [&](const Version *previous, const Version *next) {
-                    Change change{previous && !report.window.contains(previous->start) ? previous : nullptr,
-                                  next && report.window.contains(next->start) ? next : nullptr};
-                    // Each key has one step that leads from the old side to the new.
-                    if (change.before != previous || change.after != next)
-                        return;
-                    ArrayType *changed = report.changed_columns(change);
-                    if (!changed || ARR_NDIM(changed) > 0)
-                        report.add(change, changed);
-                });
-    return 0;
+SQL_FUNCTION(scd2_diff_rows) {
+    return stream_rows(fcinfo, [&](Output &output) { return pg::make<Diff>(fcinfo, output); });
 }
 
-SQL_FUNCTION(scd2_changes) {
-    Report report(fcinfo);
-    pg::TimeScale scale = report.source.scale();
-    report.read("{starts} OR {ends}", [&](const Version *previous, const Version *next) {
-        for_each_change(previous, next, [&](const Change &change, Timestamp time) {
-            if (report.window.contains(time))
-                report.add(change, report.changed_columns(change), pg::nullable(scale.to_instant(time)));
-        });
-    });
-    return 0;
+SQL_FUNCTION(scd2_changes_rows) {
+    return stream_rows(fcinfo, [&](Output &output) { return pg::make<Changes>(fcinfo, output); });
 }
 
 } // namespace scd2::lookup

@@ -1,6 +1,7 @@
 #include "lookup/inline.h"
 
 #include "lookup/period.h"
+#include "table/extension.h"
 
 extern "C" {
 #include "catalog/objectaddress.h"
@@ -12,8 +13,9 @@ extern "C" {
 namespace scd2::lookup {
 namespace {
 
-// A placeholder is this comment, then SELECT of the function's parameters: the table and up to two times.
-constexpr std::string_view placeholder_mark = "/* scd2 puts the query on the table here */";
+// A placeholder is this comment, then SELECT of the function's parameters. The first one's alias says what to
+// put in its place: "versions" for a query on the table, or else the name of the C function to call.
+constexpr std::string_view placeholder_mark = "/* scd2 replaces this */";
 
 post_parse_analyze_hook_type next_hook = nullptr;
 
@@ -23,7 +25,8 @@ pg::Vec<Oid> placeholder_types(const Query *query) {
     ListCell *cell;
     foreach (cell, query->targetList) {
         Expr *output = lfirst_node(TargetEntry, cell)->expr;
-        if (!IsA(output, Param) || castNode(Param, output)->paramid != types.size() + 1)
+        if (lfirst_node(TargetEntry, cell)->resjunk || !IsA(output, Param) ||
+            castNode(Param, output)->paramid != types.size() + 1)
             return {};
         types.push(castNode(Param, output)->paramtype);
     }
@@ -56,41 +59,54 @@ const char *readable_columns_sql(const Source &source) {
     }));
 }
 
-Query *analyze(const Source &source, const pg::Vec<Oid> &types, const char *columns) {
-    const char *sql = pg::fill("SELECT {columns} FROM {table} AS t WHERE {condition}",
-                               {{"columns", columns},
-                                {"table", source.history.sql},
-                                {"condition", condition_sql(source, types.size() - 1)}});
-    Query *query = parse_analyze_fixedparams(linitial_node(RawStmt, raw_parser(sql, RAW_PARSE_DEFAULT)), sql,
-                                             types.begin(), types.size(), nullptr);
+Query *analyze(const char *sql, const pg::Vec<Oid> &types) {
+    return parse_analyze_fixedparams(linitial_node(RawStmt, raw_parser(sql, RAW_PARSE_DEFAULT)), sql,
+                                     types.begin(), types.size(), nullptr);
+}
+
+Query *select_versions(const Source &source, const pg::Vec<Oid> &types, const char *columns) {
+    Query *query = analyze(pg::fill("SELECT {columns} FROM {table} AS t WHERE {condition}",
+                                    {{"columns", columns},
+                                     {"table", source.history.sql},
+                                     {"condition", condition_sql(source, types.size() - 1)}}),
+                           types);
     // The columns depend on the role, and this flag makes a cached plan depend on it too.
     query->hasRowSecurity = true;
     return query;
 }
 
-Query *query_for(Source &source, const pg::Vec<Oid> &types) {
+// The parameters are the table and up to two times.
+Query *versions_query(const pg::Vec<Oid> &types) {
+    Source &source = Source::of_row_type(types[0]);
+    if (types.size() > 3 ||
+        !std::all_of(types.begin() + 1, types.end(), [&](Oid type) { return type == source.time_type; }))
+        elog(ERROR, "unexpected parameters in a placeholder");
     if (pg_class_aclcheck(source.history.relid, GetUserId(), ACL_SELECT) != ACLCHECK_OK)
-        return analyze(source, types, readable_columns_sql(source));
+        return select_versions(source, types, readable_columns_sql(source));
 
     Query *&kept = source.inlined[types.size() - 1];
     if (kept)
         return static_cast<Query *>(copyObjectImpl(kept));
-    Query *query = analyze(source, types, "t.*");
+    Query *query = select_versions(source, types, "t.*");
     MemoryContext outer = MemoryContextSwitchTo(source.context);
     kept = static_cast<Query *>(copyObjectImpl(query));
     MemoryContextSwitchTo(outer);
     return query;
 }
 
+Query *call_query(const char *function, const pg::Vec<Oid> &types) {
+    const char *schema = get_namespace_name(table::find_extension().extnamespace);
+    return analyze(psprintf("SELECT (r).* FROM (SELECT %s($1, $2, $3) AS r) AS rows",
+                            quote_qualified_identifier(schema, function)),
+                   types);
+}
+
 void replace_placeholder(Query *query) {
     pg::Vec<Oid> types = placeholder_types(query);
-    if (query->commandType != CMD_SELECT || types.empty() || types.size() > 3)
+    if (query->commandType != CMD_SELECT || types.empty())
         return;
-    Source &source = Source::of_row_type(types[0]);
-    if (!std::all_of(types.begin() + 1, types.end(), [&](Oid type) { return type == source.time_type; }))
-        return;
-
-    Query *real = query_for(source, types);
+    const char *alias = linitial_node(TargetEntry, query->targetList)->resname;
+    Query *real = pg::same(alias, "versions") ? versions_query(types) : call_query(alias, types);
     // Other hooks take these to describe the placeholder's text.
     real->queryId = query->queryId;
     real->stmt_location = query->stmt_location;

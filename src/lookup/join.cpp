@@ -5,7 +5,14 @@
 namespace scd2::lookup {
 namespace {
 
-constexpr const char *condition_hint = "Give one SQL condition over a and b, such as 'a.region_id = b.id'.";
+pg::Expression read_condition(const char *text, const Source &a, const Source &b) {
+    const char *hint = "Give one SQL condition over a and b, such as 'a.region_id = b.id'.";
+    if (!text)
+        ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("condition is NULL"),
+                errhint("%s", hint));
+    return pg::parse_join_condition(text, psprintf("%s AS a, %s AS b", a.history.sql, b.history.sql),
+                                    "condition", hint);
+}
 
 const char *instant_sql(const Source &side, table::Meta column) {
     return converted_sql(side, side.history.meta_sql(column, "t"), TIMESTAMPTZOID);
@@ -28,21 +35,14 @@ const char *side_sql(const Source &side, const char *more) {
                      {"ever_valid", is_ever_valid_sql(side)}});
 }
 
-SQL_FUNCTION(scd2_join) {
-    const Source &a = Source::of_row_type(get_fn_expr_argtype(fcinfo->flinfo, 0));
-    const Source &b = Source::of_row_type(get_fn_expr_argtype(fcinfo->flinfo, 1));
-    const char *condition = pg::Arguments(fcinfo).text(2);
-    if (!condition)
-        ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("condition is NULL"),
-                errhint("%s", condition_hint));
-
-    const char *tables = psprintf("%s AS a, %s AS b", a.history.sql, b.history.sql);
-    Join join{a, b, pg::parse_join_condition(condition, tables, "condition", condition_hint), Output(fcinfo)};
-    pg::with_spi([&] {
-        if (!join_by_hash(join))
-            join_by_query(join);
+SQL_FUNCTION(scd2_join_rows) {
+    return stream_rows(fcinfo, [&](Output &output) {
+        const Source &a = Source::of_row_type(get_fn_expr_argtype(fcinfo->flinfo, 0));
+        const Source &b = Source::of_row_type(get_fn_expr_argtype(fcinfo->flinfo, 1));
+        Join join{a, b, read_condition(pg::Arguments(fcinfo).text(2), a, b), output};
+        Producer *by_hash = join_by_hash(join);
+        return by_hash ? by_hash : join_by_query(join);
     });
-    return 0;
 }
 
 } // namespace scd2::lookup

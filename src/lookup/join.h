@@ -2,8 +2,8 @@
 // infinity.
 #pragma once
 
-#include "lookup/output.h"
 #include "lookup/source.h"
+#include "lookup/stream.h"
 
 namespace scd2::lookup {
 
@@ -35,7 +35,7 @@ struct Join {
     const Source &a;
     const Source &b;
     pg::Expression condition; // a is its first table, and b its second
-    Output output;
+    Output &output;
 
     void add_match(Period period, Datum a_row, Datum b_row) const { add(period, a_row, pg::present(b_row)); }
     // Adds nothing if the period is empty.
@@ -55,9 +55,9 @@ private:
 // The query for one side's versions: "scd2 start", "scd2 end" and "scd2 row", and then `more` columns.
 const char *side_sql(const Source &side, const char *more);
 
-// For equalities, when b fits in memory. Otherwise it returns false, having added nothing.
-bool join_by_hash(const Join &join);
+// For equalities, when b fits in memory. Otherwise it returns null.
+Producer *join_by_hash(const Join &join);
 // For any condition and any size.
-void join_by_query(const Join &join);
+Producer *join_by_query(const Join &join);
 
 } // namespace scd2::lookup

@@ -1,6 +1,7 @@
 // A hash join that knows about time. The server's would compare each version of a with every version of its
 // match; this one finds those that overlap by bisection, and in order, so the gaps come for free.
 #include "lookup/join.h"
+#include "pg/cursor.h"
 
 extern "C" {
 #include "common/hashfn.h"
@@ -76,7 +77,7 @@ pg::Vec<Equation> equations_of(Expr *condition) {
 }
 
 // A side's versions, each followed by its operands.
-pg::Select select_side(const Source &source, const pg::Vec<Equation> &equations, Side side) {
+pg::Cursor read_side(const Source &source, const pg::Vec<Equation> &equations, Side side) {
     List *operands = NIL;
     pg::Strings outputs;
     for (const Equation &equation : equations) {
@@ -92,28 +93,28 @@ public:
     explicit Table(const pg::Vec<Equation> &equations) : equations_(equations) {}
 
     // Returns false if the versions do not fit in memory.
-    bool load(const pg::Select &versions) {
-        const Plan *plan = versions.plan()->planTree;
-        size_t limit = get_hash_memory_limit();
-        if (plan->plan_rows * (plan->plan_width + sizeof(Entry)) > limit)
-            return false;
-
+    bool load(pg::Cursor versions) {
         MemoryContext context =
             AllocSetContextCreate(CurrentMemoryContext, "scd2 join", ALLOCSET_DEFAULT_SIZES);
-        auto fits = [&] { return MemoryContextMemAllocated(context, false) <= limit; };
         MemoryContext outer = MemoryContextSwitchTo(context);
         entries_ = {};
         MemoryContextSwitchTo(outer);
-        versions.stream([&](TupleTableSlot *row) {
-            if (fits())
-                add(row, context);
-        });
-        if (!fits()) {
+
+        size_t limit = get_hash_memory_limit();
+        bool fits = versions.expected_bytes() <= limit;
+        for (bool more = true; more && fits;)
+            more = versions.advance([&](TupleTableSlot *row) {
+                if (fits)
+                    add(row, context);
+                fits = MemoryContextMemAllocated(context, false) <= limit;
+            });
+        versions.close();
+
+        if (fits)
+            arrange();
+        else
             MemoryContextDelete(context);
-            return false;
-        }
-        arrange();
-        return true;
+        return fits;
     }
 
     // Calls `each` with the versions that match a row of a, in order of their starts.
@@ -209,33 +210,49 @@ private:
         std::fill(buckets_ + filled, buckets_ + bucket_count_ + 1, entries_.end());
     }
 
-    const pg::Vec<Equation> &equations_;
+    pg::Vec<Equation> equations_;
     pg::Vec<Entry> entries_;
     size_t bucket_count_ = 0;
     const Entry **buckets_ = nullptr; // where each bucket starts, and the last one ends
 };
 
-} // namespace
+class HashJoin : public Producer {
+public:
+    HashJoin(const Join &join, const Table &b, pg::Cursor a) : join_(join), b_(b), a_(a) {}
 
-bool join_by_hash(const Join &join) {
-    pg::Vec<Equation> equations = equations_of(join.condition.tree);
-    Table table(equations);
-    if (equations.empty() || !table.load(select_side(join.b, equations, side_b)))
-        return false;
+    bool advance() override {
+        return a_.advance([&](TupleTableSlot *row) { add(row); });
+    }
 
-    select_side(join.a, equations, side_a).stream([&](TupleTableSlot *row) {
+    void close() override { a_.close(); }
+
+private:
+    void add(TupleTableSlot *row) const {
         slot_getallattrs(row);
         JoinVersion a = JoinVersion::in(row);
         TimestampTz reached = a.period.start;
-        table.find(row, a.period, [&](const JoinVersion &b) {
+        b_.find(row, a.period, [&](const JoinVersion &b) {
             Period match = a.period.within(b.period);
-            join.add_gap({reached, match.start}, a.row);
-            join.add_match(match, a.row, b.row);
+            join_.add_gap({reached, match.start}, a.row);
+            join_.add_match(match, a.row, b.row);
             reached = std::max(reached, match.end);
         });
-        join.add_gap({reached, a.period.end}, a.row);
-    });
-    return true;
+        join_.add_gap({reached, a.period.end}, a.row);
+    }
+
+    Join join_;
+    Table b_;
+    pg::Cursor a_;
+};
+
+} // namespace
+
+Producer *join_by_hash(const Join &join) {
+    pg::Vec<Equation> equations = equations_of(join.condition.tree);
+    Table table(equations);
+    if (equations.empty() || !table.load(read_side(join.b, equations, side_b)))
+        return nullptr;
+    return pg::make<HashJoin>(join, table, read_side(join.a, equations, side_a));
 }
 
 } // namespace scd2::lookup

@@ -1,6 +1,7 @@
 // The server finds the matches, by whatever plan suits the condition. What remains is to find the gaps
 // between them without sorting them all.
 #include "lookup/join.h"
+#include "pg/cursor.h"
 #include "pg/spool.h"
 
 namespace scd2::lookup {
@@ -59,12 +60,20 @@ public:
         version_ = {version.period, copy_row(&row_, version.row)};
     }
 
-    void add_gaps() {
+    void end_matches() {
         set_piece_aside();
-        for (pieces_.start(); pieces_.current();)
-            scratch_.use([&] { add_gaps_of_version(); });
-        pieces_.end();
+        pieces_.start();
     }
+
+    // Adds one version's gaps to the output. Returns false if there is no version left.
+    bool add_next_gaps() {
+        if (!pieces_.current())
+            return false;
+        scratch_.use([&] { add_gaps_of_version(); });
+        return true;
+    }
+
+    void close() { pieces_.end(); }
 
 private:
     enum Column { number_column, piece_start_column, piece_end_column, version_columns };
@@ -107,33 +116,60 @@ private:
     StringInfoData row_;
 };
 
-} // namespace
-
-void join_by_query(const Join &join) {
-    pg::Select matches(
-        pg::fill(R"(
+const char *matches_sql(const Join &join) {
+    return pg::fill(R"(
         SELECT a."scd2 start", a."scd2 end", a."scd2 row", b."scd2 start", b."scd2 end", b."scd2 row",
                a."scd2 number"
         FROM ({a}) AS a LEFT JOIN ({b} {fence}) AS b
         ON {condition} AND a."scd2 start" OPERATOR(pg_catalog.<) b."scd2 end"
                        AND b."scd2 start" OPERATOR(pg_catalog.<) a."scd2 end")",
-                 {{"a", side_sql(join.a, R"(t.*, pg_catalog.row_number() OVER () AS "scd2 number")")},
-                  {"b", side_sql(join.b, "t.*")},
-                  // Zoneless times are to be converted once, not for every comparison.
-                  {"fence", join.b.scale().type == TIMESTAMPTZOID ? "" : "OFFSET 0"},
-                  {"condition", join.condition.sql}}));
-    Coverage coverage(join);
-    matches.stream([&](TupleTableSlot *row) {
+                    {{"a", side_sql(join.a, R"(t.*, pg_catalog.row_number() OVER () AS "scd2 number")")},
+                     {"b", side_sql(join.b, "t.*")},
+                     // Zoneless times are to be converted once, not for every comparison.
+                     {"fence", join.b.scale().type == TIMESTAMPTZOID ? "" : "OFFSET 0"},
+                     {"condition", join.condition.sql}});
+}
+
+class QueryJoin : public Producer {
+public:
+    explicit QueryJoin(const Join &join) : join_(join), coverage_(join_), matches_(matches_sql(join), NIL) {}
+
+    bool advance() override {
+        if (!matching_)
+            return coverage_.add_next_gaps();
+        matching_ = matches_.advance([&](TupleTableSlot *row) { add(row); });
+        if (!matching_)
+            coverage_.end_matches();
+        return true;
+    }
+
+    void close() override {
+        matches_.close();
+        coverage_.close();
+    }
+
+private:
+    void add(TupleTableSlot *row) {
         slot_getallattrs(row);
         JoinVersion a = JoinVersion::in(row);
         if (row->tts_isnull[JoinVersion::width])
-            return join.add_gap(a.period, a.row);
+            return join_.add_gap(a.period, a.row);
         JoinVersion b = JoinVersion::in(row, JoinVersion::width);
         Period match = a.period.within(b.period);
-        join.add_match(match, a.row, b.row);
-        coverage.add(DatumGetInt64(pg::get(row, 2 * JoinVersion::width).value), a, match);
-    });
-    coverage.add_gaps();
+        join_.add_match(match, a.row, b.row);
+        coverage_.add(DatumGetInt64(pg::get(row, 2 * JoinVersion::width).value), a, match);
+    }
+
+    Join join_;
+    Coverage coverage_;
+    pg::Cursor matches_;
+    bool matching_ = true;
+};
+
+} // namespace
+
+Producer *join_by_query(const Join &join) {
+    return pg::make<QueryJoin>(join);
 }
 
 } // namespace scd2::lookup

@@ -13,11 +13,6 @@ const char *bound_sql(const Source &source, const char *time, Meta column, const
     return psprintf("COALESCE(%s, '%s')", comparable_sql(source, time, column), otherwise);
 }
 
-const char *ends_after_sql(const Source &source, const char *time) {
-    return psprintf("(%s OPERATOR(pg_catalog.>) %s OR %s)", source.history.meta_sql(Meta::valid_to, "t"),
-                    time, is_open_sql(source));
-}
-
 } // namespace
 
 const char *converted_sql(const Source &source, const char *time, Oid type) {
@@ -43,6 +38,11 @@ const char *is_open_sql(const Source &source) {
                     "(SELECT (pg_catalog.now() OPERATOR(pg_catalog.+) interval '1 year')::{type}))",
                     {{"end", source.history.meta_sql(Meta::valid_to, "t")},
                      {"type", pg::type_sql(comparable_type(source, Meta::valid_to))}});
+}
+
+const char *ends_after_sql(const Source &source, const char *time) {
+    return psprintf("(%s OPERATOR(pg_catalog.>) %s OR %s)", source.history.meta_sql(Meta::valid_to, "t"),
+                    time, is_open_sql(source));
 }
 
 const char *is_ever_valid_sql(const Source &source) {

@@ -13,6 +13,8 @@ const char *comparable_sql(const Source &source, const char *time, table::Meta c
 const char *is_live_sql(const Source &source);
 // Without a layout, an end over a year from now counts as open.
 const char *is_open_sql(const Source &source);
+// The time must be comparable with dbt_valid_to.
+const char *ends_after_sql(const Source &source, const char *time);
 // Rules out the empty and inverted periods that dbt can leave.
 const char *is_ever_valid_sql(const Source &source);
 // These take times of any type, and exclude tombstones.

@@ -14,7 +14,7 @@ namespace {
 using table::Meta;
 
 // The query's columns after the key's parts.
-enum Output { start_output, end_output, row_output };
+enum QueryColumn { start_output, end_output, row_output };
 
 pg::Evaluator json_object_of(const pg::Columns &parts) {
     List *arguments = NIL;
@@ -41,23 +41,21 @@ List *key_trees(const Source &source) {
     return trees;
 }
 
-pg::Select select_versions(const Source &source, const char *condition, List *trees) {
+const char *versions_sql(const Source &source, const char *condition) {
     pg::Strings key;
     for (int part = 1; part <= source.key().size(); part++)
         key.push(psprintf("$%d", part));
-    return {pg::fill(R"(
+    return pg::fill(R"(
         SELECT {key}, {start}, {end}, {row} FROM {table} AS t
-        WHERE ({condition}) AND {live} AND {ever_valid}
+        WHERE ({condition}) AND {live}
         ORDER BY {key}, {start})",
-                     {{"key", pg::join(key)},
-                      {"start", source.history.meta_sql(Meta::valid_from, "t")},
-                      {"end", source.history.meta_sql(Meta::valid_to, "t")},
-                      {"row", source.row_sql()},
-                      {"table", source.history.sql},
-                      {"condition", condition},
-                      {"live", is_live_sql(source)},
-                      {"ever_valid", is_ever_valid_sql(source)}}),
-            trees};
+                    {{"key", pg::join(key)},
+                     {"start", source.history.meta_sql(Meta::valid_from, "t")},
+                     {"end", source.history.meta_sql(Meta::valid_to, "t")},
+                     {"row", source.row_sql()},
+                     {"table", source.history.sql},
+                     {"condition", condition},
+                     {"live", is_live_sql(source)}});
 }
 
 Timeline::Timeline(const Source &source)
@@ -77,23 +75,22 @@ Timeline::Timeline(const Source &source)
     }
 }
 
-void Timeline::read(const pg::Select &versions, std::span<const pg::Parameter> parameters, Step step) {
-    const Version *previous = nullptr;
-    source_.key().fixed_text([&] {
-        versions.stream(
-            [&](TupleTableSlot *row) {
-                slot_getallattrs(row);
-                if (previous && !has_same_key(row))
-                    step(std::exchange(previous, nullptr), nullptr);
-                if (!previous)
-                    start_key(row);
-                const Version *next = hold(row);
-                step(std::exchange(previous, next), next);
-            },
-            parameters);
-        if (previous)
-            step(previous, nullptr);
-    });
+void Timeline::add(TupleTableSlot *row, Step step) {
+    slot_getallattrs(row);
+    const Version *next = hold(row);
+    // dbt can leave empty periods. Skipping them here spares the scan a test of every row.
+    if (next->end && *next->end <= next->start)
+        return;
+    if (previous_ && !has_same_key(row))
+        finish(step);
+    if (!previous_)
+        start_key(row);
+    step(std::exchange(previous_, next), next);
+}
+
+void Timeline::finish(Step step) {
+    if (previous_)
+        step(std::exchange(previous_, nullptr), nullptr);
 }
 
 Datum Timeline::key() {
@@ -123,9 +120,9 @@ void Timeline::start_key(const TupleTableSlot *row) {
 }
 
 const Version *Timeline::hold(const TupleTableSlot *row) {
-    auto output = [&](Output column) { return pg::get(row, key_equality_.size() + column); };
-    turn_ = 1 - turn_;
-    Version &version = versions_[turn_];
+    auto output = [&](QueryColumn column) { return pg::get(row, key_equality_.size() + column); };
+    int turn = previous_ == versions_.data() ? 1 : 0;
+    Version &version = versions_[turn];
 
     version.start = DatumGetTimestamp(output(start_output).value);
     version.end.reset();
@@ -135,7 +132,7 @@ const Version *Timeline::hold(const TupleTableSlot *row) {
         version.end.reset();
 
     HeapTupleData tuple{};
-    version.row = copy_row(&bytes_[turn_], output(row_output).value);
+    version.row = copy_row(&bytes_[turn], output(row_output).value);
     tuple.t_data = DatumGetHeapTupleHeader(version.row);
     tuple.t_len = HeapTupleHeaderGetDatumLength(tuple.t_data);
     heap_deform_tuple(&tuple, row_type_, version.values, version.nulls);

@@ -23,8 +23,8 @@ struct Change {
     Datum kind() const;
 };
 
-// The query that a Timeline reads. `trees` are as for pg::Select, and start with key_trees().
-pg::Select select_versions(const Source &source, const char *condition, List *trees);
+// The query that a Timeline reads. Its trees must start with key_trees().
+const char *versions_sql(const Source &source, const char *condition);
 List *key_trees(const Source &source);
 
 class Timeline {
@@ -35,7 +35,9 @@ public:
 
     explicit Timeline(const Source &source);
 
-    void read(const pg::Select &versions, std::span<const pg::Parameter> parameters, Step step);
+    // Takes the query's next row. Run the query under the key's fixed_text.
+    void add(TupleTableSlot *row, Step step);
+    void finish(Step step);
 
     // These are for use during a step.
     // The key, as a jsonb object.
@@ -80,7 +82,7 @@ private:
     // A version is needed for two steps, so two places take turns.
     std::array<Version, 2> versions_{};
     std::array<StringInfoData, 2> bytes_{};
-    int turn_ = 0;
+    const Version *previous_ = nullptr;
 };
 
 // Splits a step into what happened: an update, or else a deletion and an insertion, of which either may be

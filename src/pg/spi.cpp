@@ -36,6 +36,8 @@ CachedPlanSource *source_of(SPIPlanPtr plan) {
     return static_cast<CachedPlanSource *>(linitial(SPI_plan_get_plan_sources(plan)));
 }
 
+} // namespace
+
 void substitute_trees(ParseState *state, void *trees) {
     state->p_ref_hook_state = trees;
     state->p_paramref_hook = [](ParseState *parser, ParamRef *reference) {
@@ -45,19 +47,15 @@ void substitute_trees(ParseState *state, void *trees) {
     };
 }
 
-struct Receiver {
-    DestReceiver callbacks;
-    const RowHandler *handler;
-    Scratch scratch;
-};
-
-bool receive(TupleTableSlot *row, DestReceiver *self) {
-    auto *receiver = reinterpret_cast<Receiver *>(self);
-    receiver->scratch.use([&] { (*receiver->handler)(row); });
-    return true;
+RowReceiver::RowReceiver() {
+    auto ignore = [](DestReceiver *) {};
+    auto receive = [](TupleTableSlot *row, DestReceiver *self) {
+        auto *receiver = reinterpret_cast<RowReceiver *>(self);
+        receiver->scratch.use([&] { (*receiver->handler)(row); });
+        return true;
+    };
+    callbacks = {receive, [](DestReceiver *, int, TupleDesc) {}, ignore, ignore, DestNone};
 }
-
-} // namespace
 
 void with_spi(Callback<void()> body) {
     check(SPI_connect());
@@ -134,9 +132,8 @@ PlannedStmt *Select::plan() const {
 }
 
 void Select::stream(RowHandler handler, std::span<const Parameter> parameters) const {
-    auto ignore = [](DestReceiver *) {};
-    Receiver receiver{
-        {receive, [](DestReceiver *, int, TupleDesc) {}, ignore, ignore, DestNone}, &handler, {}};
+    RowReceiver receiver;
+    receiver.handler = &handler;
     SPIExecuteOptions options{};
     // Even an empty list would have the query planned again.
     options.params = parameters.empty() ? nullptr : bind(parameters);

@@ -46,6 +46,15 @@ Result run_kept(SPIPlanPtr &plan, const char *sql, Parameters parameters);
 // Called in a memory context that is reset after each row. It must not call SPI.
 using RowHandler = Callback<void(TupleTableSlot *)>;
 
+// Hands the executor's rows to a RowHandler.
+struct RowReceiver {
+    DestReceiver callbacks;
+    const RowHandler *handler = nullptr;
+    Scratch scratch;
+
+    RowReceiver();
+};
+
 // A query that has been analyzed, so that the relations it names are locked.
 class Select {
 public:
@@ -69,6 +78,8 @@ private:
     SPIPlanPtr prepared_;
 };
 
+// Sets a parser up to read each $n as the nth of a List of trees.
+void substitute_trees(ParseState *state, void *trees);
 // The tree for the parameter at `position`, counted from 0.
 Node *parameter(int position, Oid type);
 

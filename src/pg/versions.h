@@ -100,4 +100,13 @@ inline TM_Result update_row(ResultRelInfo *target, ItemPointer tid, TupleTableSl
     return result;
 }
 
+// Runs a query for `limit` more rows, or to its end if that is 0.
+inline void run_executor(QueryDesc *query, uint64 limit) {
+#if PG_VERSION_NUM >= 180000
+    ExecutorRun(query, ForwardScanDirection, limit);
+#else
+    ExecutorRun(query, ForwardScanDirection, limit, limit == 0);
+#endif
+}
+
 } // namespace scd2::pg
