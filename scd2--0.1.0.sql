@@ -5,13 +5,12 @@
 -- Overloads for text and text[] would be ambiguous once they have defaults. So a list, and likewise a time,
 -- has a type that is stored as text and that each natural spelling casts to.
 
-SET client_min_messages = warning;
-
-CREATE TYPE scd2_list;
+CREATE TYPE @extschema@.scd2_list;
 CREATE FUNCTION scd2_list_in(cstring) RETURNS scd2_list LANGUAGE internal IMMUTABLE STRICT PARALLEL SAFE AS 'textin';
 CREATE FUNCTION scd2_list_out(scd2_list) RETURNS cstring LANGUAGE internal IMMUTABLE STRICT PARALLEL SAFE AS 'textout';
 CREATE FUNCTION scd2_list_recv(internal) RETURNS scd2_list LANGUAGE internal STABLE STRICT PARALLEL SAFE AS 'textrecv';
-CREATE TYPE scd2_list (INPUT = scd2_list_in, OUTPUT = scd2_list_out, RECEIVE = scd2_list_recv, LIKE = pg_catalog.text);
+CREATE TYPE @extschema@.scd2_list (
+    INPUT = scd2_list_in, OUTPUT = scd2_list_out, RECEIVE = scd2_list_recv, LIKE = pg_catalog.text);
 
 CREATE FUNCTION scd2_to_list(text[]) RETURNS scd2_list
     LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'scd2_argument_text';
@@ -26,12 +25,25 @@ CREATE CAST (text[] AS scd2_list) WITH FUNCTION scd2_to_list(text[]) AS IMPLICIT
 CREATE CAST (varchar[] AS scd2_list) WITH FUNCTION scd2_to_list(varchar[]) AS IMPLICIT;
 CREATE CAST (name[] AS scd2_list) WITH FUNCTION scd2_to_list(name[]) AS IMPLICIT;
 COMMENT ON TYPE scd2_list IS 'a list of columns or expressions: ARRAY[''a'', ''b''], ''{a,b}'' or ''a, b''';
+COMMENT ON FUNCTION scd2_list_in IS 'internal: input';
+COMMENT ON FUNCTION scd2_list_out IS 'internal: output';
+COMMENT ON FUNCTION scd2_list_recv IS 'internal: binary input';
+COMMENT ON FUNCTION scd2_to_list(text[]) IS 'internal: cast';
+COMMENT ON FUNCTION scd2_to_list(varchar[]) IS 'internal: cast';
+COMMENT ON FUNCTION scd2_to_list(name[]) IS 'internal: cast';
+COMMENT ON CAST (text AS scd2_list) IS 'a spelling of a list';
+COMMENT ON CAST (varchar AS scd2_list) IS 'a spelling of a list';
+COMMENT ON CAST (name AS scd2_list) IS 'a spelling of a list';
+COMMENT ON CAST (text[] AS scd2_list) IS 'a spelling of a list';
+COMMENT ON CAST (varchar[] AS scd2_list) IS 'a spelling of a list';
+COMMENT ON CAST (name[] AS scd2_list) IS 'a spelling of a list';
 
-CREATE TYPE scd2_time;
+CREATE TYPE @extschema@.scd2_time;
 CREATE FUNCTION scd2_time_in(cstring) RETURNS scd2_time LANGUAGE internal IMMUTABLE STRICT PARALLEL SAFE AS 'textin';
 CREATE FUNCTION scd2_time_out(scd2_time) RETURNS cstring LANGUAGE internal IMMUTABLE STRICT PARALLEL SAFE AS 'textout';
 CREATE FUNCTION scd2_time_recv(internal) RETURNS scd2_time LANGUAGE internal STABLE STRICT PARALLEL SAFE AS 'textrecv';
-CREATE TYPE scd2_time (INPUT = scd2_time_in, OUTPUT = scd2_time_out, RECEIVE = scd2_time_recv, LIKE = pg_catalog.text);
+CREATE TYPE @extschema@.scd2_time (
+    INPUT = scd2_time_in, OUTPUT = scd2_time_out, RECEIVE = scd2_time_recv, LIKE = pg_catalog.text);
 
 CREATE FUNCTION scd2_to_time(timestamptz) RETURNS scd2_time
     LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'scd2_argument_text';
@@ -45,6 +57,17 @@ CREATE CAST (timestamptz AS scd2_time) WITH FUNCTION scd2_to_time(timestamptz) A
 CREATE CAST (timestamp AS scd2_time) WITH FUNCTION scd2_to_time(timestamp) AS IMPLICIT;
 CREATE CAST (date AS scd2_time) WITH FUNCTION scd2_to_time(date) AS IMPLICIT;
 COMMENT ON TYPE scd2_time IS 'a timestamptz, timestamp, date or text; without a zone, it is in the history table''s';
+COMMENT ON FUNCTION scd2_time_in IS 'internal: input';
+COMMENT ON FUNCTION scd2_time_out IS 'internal: output';
+COMMENT ON FUNCTION scd2_time_recv IS 'internal: binary input';
+COMMENT ON FUNCTION scd2_to_time(timestamptz) IS 'internal: cast';
+COMMENT ON FUNCTION scd2_to_time(timestamp) IS 'internal: cast';
+COMMENT ON FUNCTION scd2_to_time(date) IS 'internal: cast';
+COMMENT ON CAST (text AS scd2_time) IS 'a spelling of a time';
+COMMENT ON CAST (varchar AS scd2_time) IS 'a spelling of a time';
+COMMENT ON CAST (timestamptz AS scd2_time) IS 'a spelling of a time';
+COMMENT ON CAST (timestamp AS scd2_time) IS 'a spelling of a time';
+COMMENT ON CAST (date AS scd2_time) IS 'a spelling of a time';
 
 -- Taking a snapshot
 
@@ -155,12 +178,14 @@ COMMENT ON FUNCTION scd2_history(regclass, text) IS 'one key''s life, a row per 
 -- A table's name in quotes, where NULL::t belongs, selects one of these overloads. None is ever run: reading
 -- the argument fails with a hint.
 
-CREATE TYPE scd2_quoted_table;
+CREATE TYPE @extschema@.scd2_quoted_table;
 CREATE FUNCTION scd2_quoted_table_in(cstring) RETURNS scd2_quoted_table LANGUAGE c IMMUTABLE AS 'MODULE_PATHNAME';
 CREATE FUNCTION scd2_quoted_table_out(scd2_quoted_table) RETURNS cstring LANGUAGE internal IMMUTABLE STRICT AS 'textout';
-CREATE TYPE scd2_quoted_table (INPUT = scd2_quoted_table_in, OUTPUT = scd2_quoted_table_out, LIKE = pg_catalog.text,
-                               CATEGORY = 'S');
+CREATE TYPE @extschema@.scd2_quoted_table (
+    INPUT = scd2_quoted_table_in, OUTPUT = scd2_quoted_table_out, LIKE = pg_catalog.text, CATEGORY = 'S');
 COMMENT ON TYPE scd2_quoted_table IS 'internal: catches a name in quotes where NULL::t belongs';
+COMMENT ON FUNCTION scd2_quoted_table_in IS 'internal: input, which always fails';
+COMMENT ON FUNCTION scd2_quoted_table_out IS 'internal: output';
 
 DO $$
 DECLARE
@@ -226,7 +251,7 @@ COMMENT ON FUNCTION scd2_denied IS 'internal: stands for a column that the calle
 -- Only the extension's owner may touch these tables. The views show each role what concerns the history
 -- tables that it may read in full.
 
-CREATE TABLE scd2_run_log (
+CREATE TABLE @extschema@.scd2_run_log (
     run_id bigserial,
     table_id uuid NOT NULL,
     target_name text NOT NULL,
@@ -255,7 +280,7 @@ CREATE TABLE scd2_run_log (
 COMMENT ON TABLE scd2_run_log IS 'the rows behind scd2_runs';
 COMMENT ON SEQUENCE scd2_run_log_run_id_seq IS 'numbers the runs';
 
-CREATE TABLE scd2_undo_marks (
+CREATE TABLE @extschema@.scd2_undo_marks (
     table_id uuid,
     run_id bigint,
     part bigint,
@@ -263,11 +288,11 @@ CREATE TABLE scd2_undo_marks (
     marks bytea NOT NULL,
     PRIMARY KEY (table_id, run_id, part)
 );
-ALTER TABLE scd2_undo_marks ALTER marks SET STORAGE EXTERNAL; -- hashes do not compress
-CREATE INDEX ON scd2_undo_marks (logged_at);
+ALTER TABLE @extschema@.scd2_undo_marks ALTER marks SET STORAGE EXTERNAL; -- hashes do not compress
+CREATE INDEX ON @extschema@.scd2_undo_marks (logged_at);
 COMMENT ON TABLE scd2_undo_marks IS 'hashes by which scd2_undo() recognizes what a run wrote';
 
-CREATE TABLE scd2_tables (
+CREATE TABLE @extschema@.scd2_tables (
     table_id uuid PRIMARY KEY,
     target regclass,
     target_name text NOT NULL,
@@ -295,24 +320,29 @@ COMMENT ON FUNCTION scd2_may_read IS 'whether you may read all rows and columns 
 CREATE FUNCTION scd2_chart(bigint[]) RETURNS text LANGUAGE c STABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION scd2_chart IS 'draw counts as a line of bars';
 
-CREATE VIEW scd2_runs WITH (security_barrier) AS
+-- Whoever may create objects in the extension's schema could otherwise slip their own function or operator
+-- into a view, as a closer match than the server's.
+SET LOCAL search_path = pg_catalog, pg_temp;
+
+CREATE VIEW @extschema@.scd2_runs WITH (security_barrier) AS
 SELECT r.run_id, c.oid::regclass AS target, r.action, r.run_at, r.created, r.inserted, r.updated, r.deleted,
        r.overwritten, r.unchanged, r.stale, r.schema_changes, r.role, r.started_at, r.finished_at,
        r.finished_at - r.started_at AS duration, r.finder, r.alerts, r.undone_by, r.target_name,
        CASE WHEN r.role = CURRENT_USER OR pg_has_role(coalesce(c.relowner, e.extowner), 'USAGE')
             THEN r.arguments END AS arguments
-FROM scd2_run_log r
-JOIN scd2_tables t USING (table_id)
+FROM @extschema@.scd2_run_log r
+JOIN @extschema@.scd2_tables t USING (table_id)
 LEFT JOIN pg_class c ON c.oid = t.target::oid
 JOIN pg_extension e ON e.extname = 'scd2'
-WHERE scd2_may_read(t.target) IS NOT FALSE
+WHERE @extschema@.scd2_may_read(t.target) IS NOT FALSE
   AND (c.oid IS NOT NULL OR r.role = CURRENT_USER OR pg_has_role(e.extowner, 'USAGE'));
-GRANT SELECT ON scd2_runs TO PUBLIC;
-COMMENT ON VIEW scd2_runs IS 'a row per committed run on a history table that you may read';
+GRANT SELECT ON @extschema@.scd2_runs TO PUBLIC;
+COMMENT ON VIEW @extschema@.scd2_runs IS 'a row per committed run on a history table that you may read';
 
-CREATE VIEW scd2_status WITH (security_barrier) AS
+CREATE VIEW @extschema@.scd2_status WITH (security_barrier) AS
 SELECT c.conrelid::regclass AS target, t.snapshot_id AS last_run_id, t.snapshot_at AS last_run_at, age,
-       usual.usual_interval, t.changes[cardinality(t.changes)] AS last_changes, scd2_chart(t.changes) AS chart,
+       usual.usual_interval, t.changes[cardinality(t.changes)] AS last_changes,
+       @extschema@.scd2_chart(t.changes) AS chart,
        CASE WHEN age > 3::float8 * usual.usual_interval THEN '{overdue}'::text[] ELSE '{}' END
        || CASE WHEN cardinality(t.alerts) > 0 THEN ARRAY(
               SELECT alert FROM unnest(t.alerts, t.alerted_at) AS raised (alert, raised_at)
@@ -320,13 +350,13 @@ SELECT c.conrelid::regclass AS target, t.snapshot_id AS last_run_id, t.snapshot_
           END AS alerts
 FROM pg_constraint c
 -- A table that was taken over anew has a row for each of its layouts.
-LEFT JOIN (SELECT DISTINCT ON (target::oid) * FROM scd2_tables ORDER BY target::oid, last_run_id DESC) t
+LEFT JOIN (SELECT DISTINCT ON (target::oid) * FROM @extschema@.scd2_tables ORDER BY target::oid, last_run_id DESC) t
     ON t.target::oid = c.conrelid,
 LATERAL (SELECT clock_timestamp() - t.snapshot_at AS age,
                 justify_hours(t.usual_interval::float8 * interval '1 microsecond') AS usual_interval) usual
-WHERE c.conname = 'scd2_layout' AND c.coninhcount = 0::smallint AND scd2_may_read(c.conrelid);
-GRANT SELECT ON scd2_status TO PUBLIC;
-COMMENT ON VIEW scd2_status IS 'a row per history table that you may read: its last run and recent alerts';
+WHERE c.conname = 'scd2_layout' AND c.coninhcount = 0::smallint AND @extschema@.scd2_may_read(c.conrelid);
+GRANT SELECT ON @extschema@.scd2_status TO PUBLIC;
+COMMENT ON VIEW @extschema@.scd2_status IS 'a row per history table that you may read: its last run and recent alerts';
 
 -- Dumping the run log
 --
@@ -354,6 +384,8 @@ ALTER TABLE scd2_dump.gate ENABLE ALWAYS TRIGGER restore_entry;
 GRANT USAGE ON SCHEMA scd2_dump TO PUBLIC;
 GRANT SELECT, INSERT ON scd2_dump.gate TO PUBLIC;
 SELECT pg_extension_config_dump('scd2_dump.gate', 'UNION ALL SELECT * FROM scd2_dump.entries()');
+
+SET LOCAL search_path = @extschema@, pg_temp;
 
 -- Operating
 

@@ -1,0 +1,58 @@
+"""What ships beside the code: the install script and the version numbers."""
+
+import json
+import re
+
+import yaml
+
+from harness.database import rows, value
+from harness.dbt import PACKAGE
+from harness.system import CHECKOUT, run
+
+
+def test_every_object_has_a_comment(conn):
+    members = """
+        SELECT pg_describe_object(classid, objid, 0), obj_description(objid, classid::regclass::name)
+        FROM pg_depend
+        WHERE deptype = 'e' AND refobjid = (SELECT oid FROM pg_extension WHERE extname = 'scd2')
+          -- Newer servers also list the array types and row types that they made themselves.
+          AND (classid, objid) NOT IN (SELECT classid, objid FROM pg_depend WHERE deptype = 'i')
+    """
+    comments = dict(rows(conn, members))
+    assert comments["view scd2_runs"]
+    assert [name for name, comment in comments.items() if not comment] == []
+
+
+def test_the_install_scripts_pass_pgspot():
+    # A SET clause would stop these from being inlined, and their bodies name no object.
+    inlined = [
+        "scd2_current(target anyelement)",
+        "scd2_as_of(target anyelement,at scd2_time)",
+        "scd2_between(target anyelement,since scd2_time,until scd2_time)",
+    ]
+    options = [f"--proc-without-search-path={function}" for function in inlined]
+    assert "Errors: 0 Warnings: 0 Unknown: 0" in run("pgspot", *options, *CHECKOUT.glob("scd2--*.sql"))
+
+
+def test_installing_uses_nothing_from_the_schema_and_changes_no_setting(conn):
+    conn.execute("DROP EXTENSION scd2; CREATE FUNCTION cardinality(text[]) RETURNS int RETURN 0")
+    settings = "SELECT current_setting('search_path'), current_setting('client_min_messages')"
+    before = rows(conn, settings)
+    with conn.transaction():
+        conn.execute("CREATE EXTENSION scd2")
+        assert rows(conn, settings) == before
+    assert rows(conn, settings) == before
+    conn.execute("DROP FUNCTION public.cardinality(text[])")  # fails if a view depends on it
+
+
+def test_every_file_gives_the_same_version(conn):
+    meta = json.loads((CHECKOUT / "META.json").read_text())
+    versions = {
+        meta["version"],
+        meta["provides"]["scd2"]["version"],
+        yaml.safe_load((PACKAGE / "dbt_project.yml").read_text())["version"],
+        re.search(r"\((.*)-\d+\)", (CHECKOUT / "debian/changelog").read_text())[1],
+        re.search(r"## (\S+)", (CHECKOUT / "CHANGELOG.md").read_text())[1],
+    }
+    assert versions == {value(conn, "SELECT extversion FROM pg_extension WHERE extname = 'scd2'")}
+    assert (CHECKOUT / meta["provides"]["scd2"]["file"]).exists()
