@@ -11,8 +11,6 @@ from model.reference import Call
 ZONES = ("UTC", "Asia/Kolkata", "America/Los_Angeles")
 PAST = [f"2024-01-0{day} {time}" for day in range(1, 5) for time in ("00:00:00", "20:30:00.25+02")]
 MISTYPED = ["2204-01-01 00:00:00", "2204-01-02 00:00:00"]
-# Stands for a time that is ahead of the clock, but by less than the default max_future.
-SOON = "soon"
 
 IDS = range(6)
 COLUMNS = {
@@ -33,12 +31,12 @@ VALUES = {
     "day": ["2024-01-01 00:00+00", "2024-01-01 23:00:00.5+00", None],
     "v": ["a", "b", "A", "", "hide", None],
     "n": ["1.0", "1.00", "2.5", None],
-    "j": ["[1]", "[ 1]", None],
+    "j": ["[1]", "[ 1]", None, "long", "compressed", "toasted"],
     "seen": [1, 2, None],
     "gone": [False, False, None, True],
     "lsn": [1, 2, 3, None],
     "born": ["2020-01-01 00:00+00", "2024-01-02 12:00+00", "2300-01-01 00:00+00", None],
-    "u": [*PAST, SOON, *MISTYPED],
+    "u": [*PAST, "soon", *MISTYPED],
 }
 # Columns that come and go, and their types. Every type takes every value.
 EXTRAS = ("a", "b")
@@ -59,6 +57,7 @@ STRATEGIES = [
         ("check", ("v", "n"), None, ()),
         ("check", ("v", "j"), "u", ()),
         ("check", ("lower(v)", "seen"), None, ()),
+        ("check", None, "u", ("u", "j", "lsn")),
         ("check", None, None, ("seen", "u", "lsn")),
         ("timestamp", ("u",), None, ("seen", "lsn")),
     ]
@@ -100,7 +99,7 @@ class Setup:
 setups = st.builds(
     Setup,
     key=st.sampled_from([KEYS[0], *KEYS]),
-    id_type=st.sampled_from(["int", "bigint", "smallint"]),
+    id_type=st.sampled_from(["int", "bigint", "smallint", "numeric"]),
     u_type=st.sampled_from(["timestamp", "timestamptz", "date", "text"]),
     source_kind=st.sampled_from(["plain", "unique", "partitioned"]),
     target_kind=st.sampled_from(["new", "new", "triggered", "partitioned"]),
@@ -133,8 +132,15 @@ edits = st.lists(
 )
 
 
-def soon():
-    return str(datetime.now(UTC).replace(microsecond=0) + timedelta(hours=2))
+def stand_ins():
+    """SQL for the values that VALUES only names."""
+    return {
+        # Ahead of the clock, but by less than the default max_future.
+        "soon": f"'{datetime.now(UTC).replace(microsecond=0) + timedelta(hours=2)}'",
+        "long": "to_json(repeat('x', 300))",
+        "compressed": "to_json(repeat('x', 3000))",
+        "toasted": "(SELECT json_agg(md5(i::text)) FROM generate_series(1, 100) i)",
+    }
 
 
 def coherent(call: Call) -> Call:

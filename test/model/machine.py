@@ -64,6 +64,8 @@ class Sessions:
         self.database = database
         self.main, self.other = server.connect(database), server.connect(database)
         self.tally = Counter()
+        self.warnings = []
+        self.main.add_notice_handler(lambda notice: self.warnings.append(notice.sqlstate))
 
     def close(self):
         self.main.close()
@@ -98,7 +100,7 @@ class Machine(RuleBasedStateMachine):
     def start(self, setup, options, rows):
         self.setup = setup
         self.columns = choices.COLUMNS | {"id": setup.id_type, "u": setup.u_type}
-        self.soon = choices.soon()
+        self.stand_ins = choices.stand_ins()
         layout = {name: getattr(setup, name) for name in ("valid_to_current", "meta_columns", "time_zone")}
         self.options = Call("src", setup.key, **layout)
         for option in options:
@@ -177,10 +179,11 @@ class Machine(RuleBasedStateMachine):
             row[name] = choices.VALUES[name][id_ % len(choices.VALUES[name])]
         if self.setup.key == choices.KEYS[3]:
             row["shop"] = row["shop"] or "n"
-        return row | {"id": id_}
+        equal_spelling = self.columns["id"] == "numeric" and rng.random() < 0.3
+        return row | {"id": f"{id_}.0" if equal_spelling else id_}
 
     def literal(self, cell):
-        return literal(self.soon if cell == choices.SOON else cell)
+        return self.stand_ins.get(cell) or literal(cell)
 
     def insert(self, row, conn=None):
         values = ", ".join(map(self.literal, row.values()))
@@ -241,6 +244,7 @@ class Machine(RuleBasedStateMachine):
         def predict(clock):
             return reference.snapshot(before, source, call, clock, self.session_zone)
 
+        self.sessions.warnings.clear()
         # Only a refusal gets a savepoint, so that runs in a top-level transaction are tested too.
         protect = self.in_transaction() and predict(began).refusals
         try:
@@ -262,6 +266,7 @@ class Machine(RuleBasedStateMachine):
         actual = self.check_table()
         assert {name: getattr(result, name) for name in COUNTS} == expected.counts
         assert result.created == (before is None)
+        assert ("23000" in self.sessions.warnings) == expected.warns_of_guard
         self.tally.update(["runs", *(f"runs with {name}" for name in COUNTS if expected.counts[name])])
         if not call.dry_run:
             self._count_finder(result.run_id)

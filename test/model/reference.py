@@ -65,7 +65,7 @@ class Version:
     tombstone: bool = False
 
     def __str__(self):
-        values = " ".join(f"{name}={value}" for name, value in self.values.items())
+        values = " ".join(f"{name}={value!s:.32}" for name, value in self.values.items())
         period = f"{self.valid_from} to {self.valid_to}"
         return f"{'tombstone ' * self.tombstone}{period}, at {self.updated_at}, {self.scd_id[:6]}, {values}"
 
@@ -94,6 +94,7 @@ class Outcome:
     history: History | None
     refusals: set[str]
     counts: dict[str, int] | None = None
+    warns_of_guard: bool = False
 
 
 def new_history(call, source, session_zone):
@@ -106,9 +107,11 @@ def snapshot(history, source, call, clock, session_zone):
     """The outcome of a call at `clock`. `history` is None if the table does not exist."""
     run = Run(history or new_history(call, source, session_zone), source, call, clock)
     after = None if run.refusals else run.apply()
-    if run.refusals:
-        return Outcome(history, run.refusals)
-    return Outcome(history if call.dry_run else after, set(), {name: run.counts[name] for name in COUNTS})
+    guard = run.refusals & {"23000"} if call.force or call.dry_run else set()
+    if run.refusals - guard:
+        return Outcome(history, run.refusals - guard)
+    counts = {name: run.counts[name] for name in COUNTS}
+    return Outcome(history if call.dry_run else after, set(), counts, bool(guard) and not call.force)
 
 
 class Run:
@@ -192,10 +195,9 @@ class Run:
                 life.see(rows[0])
             updated_keys += self.counts["updated"] > updated_before
 
-        if not (call.force or call.dry_run):
-            self._guard(len(missing), len(deletable), call.max_delete_ratio)
-            self._guard(updated_keys, len(live), call.max_change_ratio)
-            self._refuse_if(missing and not arrivals and call.max_delete_ratio < 1, "23000")
+        self._guard(len(missing), len(deletable), call.max_delete_ratio)
+        self._guard(updated_keys, len(live), call.max_change_ratio)
+        self._refuse_if(missing and not arrivals and call.max_delete_ratio < 1, "23000")
 
         wrote = any(self.counts[name] for name in WRITES)
         return replace(

@@ -34,10 +34,16 @@ class TimestamptzLoader(TimestampLoader):
     epoch = datetime(2000, 1, 1, tzinfo=UTC)
 
 
+class DateLoader(TimestampLoader):
+    def load(self, data):
+        return self.epoch + timedelta(days=int.from_bytes(data, signed=True))
+
+
 def connect(database):
     conn = database.connect(prepare_threshold=None)
     conn.adapters.register_loader("timestamp", TimestampLoader)
     conn.adapters.register_loader("timestamptz", TimestamptzLoader)
+    conn.adapters.register_loader("date", DateLoader)
     conn.adapters.register_loader("json", TextBinaryLoader)
     return conn
 

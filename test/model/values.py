@@ -1,8 +1,8 @@
-"""SQL values and expressions, as the reference model sees them. NULL is None."""
+"""SQL values and expressions, as the reference model sees them. NULL is None, and a date is its midnight."""
 
 import hashlib
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, time
+from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
 MINUS_INFINITY = datetime.min
@@ -59,7 +59,7 @@ def _as_datetime(moment):
     if isinstance(moment, str):
         named = {"infinity": INFINITY, "-infinity": MINUS_INFINITY}
         return named.get(moment) or datetime.fromisoformat(moment)
-    return datetime.combine(moment, time()) if type(moment) is date else moment
+    return moment
 
 
 def _text(value):

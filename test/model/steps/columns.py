@@ -58,6 +58,13 @@ class ColumnChanges(Machine):
             self.sql(f"ALTER TABLE src ALTER {name} TYPE {type_}")
             self.columns[name] = type_
 
+    @precondition(lambda self: self.columns["u"] in ("date", "timestamp"))
+    @step(type_=st.sampled_from(["date", "timestamp"]))
+    def resize_updated_at(self, type_):
+        self.finish_transactions()
+        self.sql(f"ALTER TABLE src ALTER u TYPE {type_}")
+        self.columns["u"] = type_
+
     @step()
     def swap_column_names(self):
         self.finish_transactions()

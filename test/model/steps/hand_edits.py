@@ -33,6 +33,24 @@ class HandEdits(Machine):
         self.reread_history()
 
     @precondition(lambda self: self.history)
+    @step(
+        statement=st.sampled_from(
+            [
+                "ALTER TABLE snap ADD IF NOT EXISTS remark text",
+                "ALTER TABLE snap DROP IF EXISTS remark",
+                "ALTER TABLE snap DROP IF EXISTS b",
+                "ALTER TABLE snap ALTER seen TYPE int USING seen + 1",
+                "CREATE INDEX ON snap (v, dbt_valid_from)",
+                "REINDEX TABLE snap",
+            ]
+        )
+    )
+    def alter_history(self, statement):
+        self.finish_transactions()
+        self.sql(statement)
+        self.reread_history()
+
+    @precondition(lambda self: self.history)
     @rule(statement=statements, id_=choices.ids, commit=st.booleans())
     def edit_history_across_a_run(self, statement, id_, commit):
         """The edit begins before a run and commits after it. That run is idle, or it would wait."""

@@ -25,8 +25,9 @@ class Transactions(SourceEdits):
             return True
         return self._editors.setdefault(id_, conn) is conn
 
-    @precondition(lambda self: self.history and self.history.written_at)
-    @step(isolation=st.sampled_from(["READ COMMITTED", "REPEATABLE READ"]), edits=choices.edits)
+    @step(
+        isolation=st.sampled_from(["READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"]), edits=choices.edits
+    )
     def begin_or_add_savepoint(self, isolation, edits):
         if self.in_transaction():
             self.sql(f"SAVEPOINT s{len(self._saved)}")
