@@ -8,7 +8,7 @@ JOIN_FAULTS = """
         SELECT at, a::text, b::text FROM moments JOIN joined ON tstzrange(valid_from, valid_to) @> at
     ), expected AS (
         SELECT at, pairs.* FROM moments, LATERAL (
-            SELECT a::text, b::text
+            SELECT a.*::text, b.*::text
             FROM scd2_as_of(NULL::{a}, at) AS a LEFT JOIN scd2_as_of(NULL::{b}, at) AS b ON {condition}
             OFFSET 0
         ) AS pairs
