@@ -84,8 +84,8 @@ def change_columns(old: str, new: str, before: str, after: str) -> str:
 
 
 def nearby(since: str, until: str) -> str:
-    """A redundant test that dismisses most versions cheaply."""
-    return f"dbt_valid_from <= '{until}' AND (dbt_valid_to > '{since}' OR dbt_valid_to IS NULL)"
+    """A redundant test that dismisses most versions cheaply. IS TRUE keeps it away from the index."""
+    return f"(dbt_valid_from <= '{until}') IS TRUE AND (dbt_valid_to > '{since}' OR dbt_valid_to IS NULL)"
 
 
 def diff(name: str, since: str, until: str) -> Contest:

@@ -115,6 +115,10 @@ SET TimeZone = 'UTC';
 SELECT changed_at FROM scd2_changes(NULL::local);
 SELECT valid_from, valid_to, (b).id FROM scd2_join(NULL::local, NULL::zoned, 'a.id = b.id') ORDER BY 1;
 SELECT valid_from, valid_to, (b).id FROM scd2_join(NULL::zoned, NULL::local, 'a.id >= b.id') ORDER BY 1;
+-- Half past two never came that night.
+SELECT updated FROM scd2_snapshot($$SELECT 1 AS id, unnest('{2026-03-29 02:30, 2026-03-29 03:00}'::timestamp[]) AS at$$,
+                                  'skipped', 'id', 'timestamp', 'at', on_duplicate => 'sequence', time_zone => 'CET');
+SELECT valid_from, valid_to FROM scd2_join(NULL::skipped, NULL::skipped, 'a.id = b.id');
 
 -- A table that only dbt has written: dates, a far end, a tombstone and an empty period.
 CREATE TABLE dbt (id int, dbt_scd_id text, dbt_updated_at date, dbt_valid_from date, dbt_valid_to date,

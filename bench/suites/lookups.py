@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+import time
 from dataclasses import replace
 from functools import partial
 from statistics import median
@@ -15,7 +16,10 @@ from harness.database import Database, rows, snapshot
 KEYS = 1_000_000
 FACTS = 1_000_000
 CALLS = 20_000
-MAX_LONG_REPEATS = 3
+# What the repeats of one query may take.
+BUDGET_SECONDS = 15
+# How near to the fastest hand-written query another must come to be timed again.
+NEAR = 1.25
 SMALL_WORK_MEM = "4MB"
 MEMORY_LIMIT_MB = 64
 
@@ -71,9 +75,17 @@ def latency(database: Database, query: str, mode: str, keys: int, calls: int) ->
     return 1 / float(rate)
 
 
-def checksum(database: Database, query: str) -> object:
+def check_results_agree(database: Database, queries: dict[str, str]) -> dict[str, float]:
+    """Returns the seconds that each query took."""
+    sums, times = {}, {}
     with database.connect() as conn:
-        return rows(conn, f"SELECT count(*), sum(hash_record_extended(r, 0)::numeric) FROM ({query}) AS r")
+        for name, query in queries.items():
+            start = time.perf_counter()
+            (sums[name],) = rows(conn, f"SELECT count(*), sum(hash_record(r)) FROM ({query}) AS r")
+            times[name] = time.perf_counter() - start
+    if len(set(sums.values())) > 1:
+        raise AssertionError(f"the results of {queries['scd2']} disagree: {sums}")
+    return times
 
 
 def race_point_query(bench: Bench, database: Database, mode: str, *queries: str) -> list[float]:
@@ -87,26 +99,27 @@ def race_point_query(bench: Bench, database: Database, mode: str, *queries: str)
 
 def race(bench: Bench, database: Database, contest: sql.Contest) -> list[str]:
     queries = {"scd2": contest.ours, **contest.by_hand}
-    if len({str(checksum(database, query)) for query in queries.values()}) > 1:
-        raise AssertionError(f"the results of {contest.name} disagree")
+    trial = check_results_agree(database, queries)
+    fastest = min(trial[name] for name in contest.by_hand)
+    rivals = [name for name in contest.by_hand if trial[name] <= fastest * NEAR]
 
     with database.connect() as conn:
         columns = [column.name for column in conn.execute(f"{contest.ours} LIMIT 0").description or []]
         # The server makes every column of every row, and sends none to the client.
         counts = ", ".join(f"count({column})" for column in columns)
         actions = {
-            name: partial(rows, conn, f"SELECT count(*), {counts} FROM ({query}) AS r")
-            for name, query in queries.items()
+            name: partial(rows, conn, f"SELECT count(*), {counts} FROM ({queries[name]}) AS r")
+            for name in ("scd2", *rivals)
         }
-        shorter = replace(bench.options, repeats=min(bench.options.repeats, MAX_LONG_REPEATS))
-        times = replace(bench, options=shorter).medians(actions)
+        repeats = min(bench.options.repeats, 1 + int(BUDGET_SECONDS / fastest))
+        times = replace(bench, options=replace(bench.options, repeats=repeats)).medians(actions)
 
     with database.connect() as conn:
         conn.execute(f"SET work_mem = '{SMALL_WORK_MEM}'")
         count = partial(rows, conn, f"SELECT count(*) FROM ({contest.ours}) AS r")
         ((found,),), peak = peak_megabytes(database, conn, count)
 
-    best = min(contest.by_hand, key=times.__getitem__)
+    best = min(rivals, key=times.__getitem__)
     return [
         f"{found:,}",
         duration(times["scd2"]),
@@ -123,7 +136,7 @@ def run(bench: Bench) -> Table:
         ["name", "rows", "scd2", "best by hand", "cost", "peak memory"],
         notes=[
             "A lookup by key uses an index in a new connection's first query. "
-            f"Memory is measured with work_mem at {SMALL_WORK_MEM}."
+            f"Memory is measured with work_mem at {SMALL_WORK_MEM}. Long queries are repeated less often."
         ],
     )
     points = [point for point in POINT_QUERIES if bench.wants(point[0])]
@@ -140,6 +153,7 @@ def run(bench: Bench) -> Table:
             table.rows.append(
                 [name, "1", duration(ours), duration(theirs), ratio(ours, theirs, at_most=goal), ABSENT]
             )
+            progress(f"lookups: {', '.join(table.rows[-1])}")
         for contest in contests:
             table.rows.append([contest.name, *race(bench, database, contest)])
             progress(f"lookups: {', '.join(table.rows[-1])}")

@@ -5,9 +5,7 @@
 #include "lookup/timeline.h"
 
 extern "C" {
-#include "nodes/makefuncs.h"
 #include "utils/datum.h"
-#include "utils/fmgroids.h"
 }
 
 namespace scd2::lookup {
@@ -64,56 +62,41 @@ pg::Select select_version(const Source &source, const char *matches_key, List *t
 // Writes {"column": {"old": ..., "new": ...}}.
 class ChangeWriter {
 public:
-    ChangeWriter(const Source &source, const Timeline &timeline) : timeline_(timeline) {
-        pg::Columns row{{"row", get_rel_type_id(source.history.relid)}};
-        row_ = pg::make_virtual_slot(pg::descriptor_of(row));
-        to_json_ =
-            pg::Evaluator(&makeFuncExpr(F_TO_JSONB, JSONBOID, list_make1(pg::column_expression(row, 0).tree),
-                                        InvalidOid, InvalidOid, COERCE_EXPLICIT_CALL)
-                               ->xpr);
-    }
+    ChangeWriter(const Source &source, const Timeline &timeline)
+        : timeline_(timeline), column_{{"row", get_rel_type_id(source.history.relid)}},
+          row_(pg::make_virtual_slot(pg::descriptor_of(column_))), to_json_(column_, 0) {}
 
     Datum operator()(const Change &change) const {
-        Jsonb *before = json_of(change.before);
-        Jsonb *after = json_of(change.after);
-        JsonbParseState *state = nullptr;
-        pushJsonbValue(&state, WJB_BEGIN_OBJECT, nullptr);
+        JsonbValue before = json_of(change.before);
+        JsonbValue after = json_of(change.after);
+        JsonObject changes;
         timeline_.compare(change, [&](int column) {
             const char *name = timeline_.columns()[column].name;
-            push_name(state, name);
-            pushJsonbValue(&state, WJB_BEGIN_OBJECT, nullptr);
-            push_member(state, "old", before, name);
-            push_member(state, "new", after, name);
-            pushJsonbValue(&state, WJB_END_OBJECT, nullptr);
+            changes.open(name);
+            changes.add("old", member(before, name));
+            changes.add("new", member(after, name));
+            changes.close();
         });
-        return JsonbPGetDatum(JsonbValueToJsonb(pushJsonbValue(&state, WJB_END_OBJECT, nullptr)));
+        return changes.finish();
     }
 
 private:
-    Jsonb *json_of(const Version *version) const {
-        if (!version)
-            return nullptr;
-        pg::set(row_, 0, pg::present(version->row));
-        return DatumGetJsonbP(to_json_(row_).value);
+    JsonbValue json_of(const Version *version) const {
+        pg::set(row_, 0, version ? pg::present(version->row) : pg::null_value);
+        return to_json_(row_);
     }
 
-    static void push_name(JsonbParseState *&state, const char *name) {
-        JsonbValue text{jbvString, {}};
-        text.val.string = {static_cast<int>(strlen(name)), const_cast<char *>(name)};
-        pushJsonbValue(&state, WJB_KEY, &text);
-    }
-
-    static void push_member(JsonbParseState *&state, const char *name, Jsonb *row, const char *column) {
+    static JsonbValue member(const JsonbValue &row, const char *name) {
         JsonbValue value{jbvNull, {}};
-        if (row)
-            getKeyJsonValueFromContainer(&row->root, column, strlen(column), &value);
-        push_name(state, name);
-        pushJsonbValue(&state, WJB_VALUE, &value);
+        if (row.type != jbvNull)
+            getKeyJsonValueFromContainer(row.val.binary.data, name, strlen(name), &value);
+        return value;
     }
 
     const Timeline &timeline_;
+    pg::Columns column_;
     TupleTableSlot *row_;
-    pg::Evaluator to_json_;
+    ToJson to_json_;
 };
 
 void add_life(Source &source, const Parameters &key, Output &output) {

@@ -32,8 +32,9 @@ public:
         const char *ends = psprintf("(%s AND NOT %s)", contains_sql(Meta::valid_to), is_open_sql(source_));
         const char *wanted =
             pg::fill(condition, {{"starts", contains_sql(Meta::valid_from)}, {"ends", ends}});
-        // The first two tests follow from the third, but dismiss most versions with fewer comparisons.
-        return pg::fill("{start} OPERATOR(pg_catalog.<=) {until} AND {not_ended} AND ({wanted})",
+        // The first two tests follow from the third, but dismiss most versions with fewer comparisons. IS
+        // TRUE keeps the first from luring the planner into reading half the table through the key's index.
+        return pg::fill("({start} OPERATOR(pg_catalog.<=) {until}) IS TRUE AND {not_ended} AND ({wanted})",
                         {{"start", source_.history.meta_sql(Meta::valid_from, "t")},
                          {"until", until_sql(Meta::valid_from)},
                          {"not_ended", ends_after_sql(source_, since_sql(Meta::valid_to))},
@@ -81,10 +82,10 @@ public:
 
 protected:
     // `condition` is as for Window::sql().
-    Report(FunctionCallInfo call, Output &output, const char *condition)
+    Report(FunctionCallInfo call, Output &output, const char *condition, Order order)
         : source_(Source::of_row_type(get_fn_expr_argtype(call->flinfo, 0))),
           window_(source_, pg::Arguments(call)), output_(output), timeline_(source_),
-          versions_(versions_sql(source_, window_.sql(condition)), key_trees(source_)),
+          versions_(versions_sql(source_, window_.sql(condition), order), key_trees(source_)),
           names_(timeline_.columns().map(
               [](const pg::Column &column) { return CStringGetTextDatum(column.name); })),
           changed_(pg::allocate<Datum>(names_.size())) {}
@@ -124,7 +125,7 @@ class Diff : public Report {
 public:
     // A version that both starts and ends in the window was valid at neither moment.
     Diff(FunctionCallInfo call, Output &output)
-        : Report(call, output, "{starts} AND NOT {ends} OR {ends} AND NOT {starts}") {}
+        : Report(call, output, "{starts} AND NOT {ends} OR {ends} AND NOT {starts}", Order::by_sorting) {}
 
 private:
     void step(const Version *previous, const Version *next) override {
@@ -139,7 +140,8 @@ private:
 
 class Changes : public Report {
 public:
-    Changes(FunctionCallInfo call, Output &output) : Report(call, output, "{starts} OR {ends}") {}
+    Changes(FunctionCallInfo call, Output &output)
+        : Report(call, output, "{starts} OR {ends}", Order::by_any_plan) {}
 
 private:
     void step(const Version *previous, const Version *next) override {

@@ -21,18 +21,18 @@ const char *instant_sql(const Source &side, table::Meta column) {
 } // namespace
 
 const char *side_sql(const Source &side, const char *more) {
+    // A period is tested after conversion, which can invert one that starts in the hour that clocks skip.
     return pg::fill(R"(
         SELECT {start} AS "scd2 start", CASE WHEN {open} THEN 'infinity' ELSE {end} END AS "scd2 end",
                {row} AS "scd2 row", {more}
-        FROM {table} AS t WHERE {live} AND {ever_valid})",
+        FROM {table} AS t WHERE {live} AND ({start} OPERATOR(pg_catalog.<) {end} OR {open}))",
                     {{"start", instant_sql(side, table::Meta::valid_from)},
                      {"open", is_open_sql(side)},
                      {"end", instant_sql(side, table::Meta::valid_to)},
                      {"row", side.row_sql()},
                      {"more", more},
                      {"table", side.history.sql},
-                     {"live", is_live_sql(side)},
-                     {"ever_valid", is_ever_valid_sql(side)}});
+                     {"live", is_live_sql(side)}});
 }
 
 SQL_FUNCTION(scd2_join_rows) {

@@ -45,11 +45,6 @@ const char *ends_after_sql(const Source &source, const char *time) {
                     time, is_open_sql(source));
 }
 
-const char *is_ever_valid_sql(const Source &source) {
-    const char *start = source.history.meta_sql(Meta::valid_from, "t");
-    return ends_after_sql(source, comparable_sql(source, start, Meta::valid_to));
-}
-
 const char *is_valid_at_sql(const Source &source, const char *time) {
     return pg::fill("{start} OPERATOR(pg_catalog.<=) {time} AND {not_ended} AND {live}",
                     {{"start", source.history.meta_sql(Meta::valid_from, "t")},
@@ -59,16 +54,19 @@ const char *is_valid_at_sql(const Source &source, const char *time) {
 }
 
 const char *is_valid_during_sql(const Source &source, const char *since, const char *until) {
+    // dbt can leave empty periods, which hold no moment.
+    const char *start = source.history.meta_sql(Meta::valid_from, "t");
+    const char *ever_valid = ends_after_sql(source, comparable_sql(source, start, Meta::valid_to));
     return pg::fill(
         R"(
         {extension}.scd2_check_period({since}, {until})
         AND {start} OPERATOR(pg_catalog.<) {until} AND {not_ended} AND {ever_valid} AND {live})",
         {{"extension", source.extension},
-         {"start", source.history.meta_sql(Meta::valid_from, "t")},
+         {"start", start},
          {"since", bound_sql(source, since, Meta::valid_from, "-infinity")},
          {"until", bound_sql(source, until, Meta::valid_from, "infinity")},
          {"not_ended", ends_after_sql(source, bound_sql(source, since, Meta::valid_to, "-infinity"))},
-         {"ever_valid", is_ever_valid_sql(source)},
+         {"ever_valid", ever_valid},
          {"live", is_live_sql(source)}});
 }
 

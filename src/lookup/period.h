@@ -15,8 +15,6 @@ const char *is_live_sql(const Source &source);
 const char *is_open_sql(const Source &source);
 // The time must be comparable with dbt_valid_to.
 const char *ends_after_sql(const Source &source, const char *time);
-// Rules out the empty and inverted periods that dbt can leave.
-const char *is_ever_valid_sql(const Source &source);
 // These take times of any type, and exclude tombstones.
 const char *is_valid_at_sql(const Source &source, const char *time);
 // A NULL bound is no bound.

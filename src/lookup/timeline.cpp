@@ -2,12 +2,6 @@
 
 #include "lookup/period.h"
 
-extern "C" {
-#include "catalog/pg_collation.h"
-#include "nodes/makefuncs.h"
-#include "utils/fmgroids.h"
-}
-
 namespace scd2::lookup {
 namespace {
 
@@ -15,18 +9,6 @@ using table::Meta;
 
 // The query's columns after the key's parts.
 enum QueryColumn { start_output, end_output, row_output };
-
-pg::Evaluator json_object_of(const pg::Columns &parts) {
-    List *arguments = NIL;
-    for (int i = 0; i < parts.size(); i++) {
-        Datum name = CStringGetTextDatum(parts[i].name);
-        arguments = lappend(arguments, makeConst(TEXTOID, -1, DEFAULT_COLLATION_OID, -1, name, false, false));
-        arguments = lappend(arguments, pg::column_expression(parts, i).tree);
-    }
-    FuncExpr *call = makeFuncExpr(F_JSONB_BUILD_OBJECT_ANY, JSONBOID, arguments, InvalidOid, InvalidOid,
-                                  COERCE_EXPLICIT_CALL);
-    return pg::Evaluator(&call->xpr);
-}
 
 } // namespace
 
@@ -41,33 +23,41 @@ List *key_trees(const Source &source) {
     return trees;
 }
 
-const char *versions_sql(const Source &source, const char *condition) {
+const char *versions_sql(const Source &source, const char *condition, Order order) {
     pg::Strings key;
-    for (int part = 1; part <= source.key().size(); part++)
+    pg::Strings positions;
+    for (int part = 1; part <= source.key().size(); part++) {
         key.push(psprintf("$%d", part));
+        positions.push(psprintf("%d", part));
+    }
+    positions.push(psprintf("%d", key.size() + 1));
     return pg::fill(R"(
-        SELECT {key}, {start}, {end}, {row} FROM {table} AS t
-        WHERE ({condition}) AND {live}
-        ORDER BY {key}, {start})",
+        SELECT * FROM (
+            SELECT {key}, {start}, {end}, {row} FROM {table} AS t WHERE ({condition}) AND {live} {fence}
+        ) AS versions ORDER BY {key_and_start})",
                     {{"key", pg::join(key)},
                      {"start", source.history.meta_sql(Meta::valid_from, "t")},
                      {"end", source.history.meta_sql(Meta::valid_to, "t")},
                      {"row", source.row_sql()},
                      {"table", source.history.sql},
                      {"condition", condition},
-                     {"live", is_live_sql(source)}});
+                     {"live", is_live_sql(source)},
+                     {"fence", order == Order::by_sorting ? "OFFSET 0" : ""},
+                     {"key_and_start", pg::join(positions)}});
 }
 
 Timeline::Timeline(const Source &source)
     : source_(source), columns_(source.history.columns()),
       row_type_(lookup_rowtype_tupdesc_copy(get_rel_type_id(source.history.relid), -1)),
       end_type_(source.history.column(Meta::valid_to)->type),
-      key_(pg::make_virtual_slot(pg::descriptor_of(source.key().values()))),
-      key_to_json_(json_object_of(source.key().values())) {
+      key_(pg::make_virtual_slot(pg::descriptor_of(source.key().values()))) {
     for (const pg::Column &column : columns_)
         compared_.push({get_attnum(source.history.relid, column.name) - 1, pg::Equality(column)});
-    for (const pg::Column &part : source.key().values())
-        key_equality_.push(pg::Equality(part));
+    pg::Columns parts = source.key().values();
+    for (int i = 0; i < parts.size(); i++) {
+        key_equality_.push(pg::Equality(parts[i]));
+        key_to_json_.push({parts, i});
+    }
     for (int turn : {0, 1}) {
         versions_[turn].values = pg::allocate<Datum>(row_type_->natts);
         versions_[turn].nulls = pg::allocate<bool>(row_type_->natts);
@@ -95,7 +85,10 @@ void Timeline::finish(Step step) {
 
 Datum Timeline::key() {
     if (!key_json_) {
-        Datum json = key_to_json_(key_).value;
+        JsonObject object;
+        for (int i = 0; i < key_to_json_.size(); i++)
+            object.add(source_.key().parts[i].value.name, key_to_json_[i](key_));
+        Datum json = object.finish();
         MemoryContext outer = MemoryContextSwitchTo(key_->tts_mcxt);
         key_json_ = PointerGetDatum(PG_DETOAST_DATUM_COPY(json));
         MemoryContextSwitchTo(outer);

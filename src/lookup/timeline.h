@@ -1,6 +1,7 @@
 // Reading versions in order of key and time, and finding the changes between them.
 #pragma once
 
+#include "lookup/json.h"
 #include "lookup/source.h"
 
 namespace scd2::lookup {
@@ -23,8 +24,11 @@ struct Change {
     Datum kind() const;
 };
 
+// Left to itself, the planner overrates walking the key's index for a small share of the versions.
+enum class Order { by_any_plan, by_sorting };
+
 // The query that a Timeline reads. Its trees must start with key_trees().
-const char *versions_sql(const Source &source, const char *condition);
+const char *versions_sql(const Source &source, const char *condition, Order order = Order::by_any_plan);
 List *key_trees(const Source &source);
 
 class Timeline {
@@ -76,7 +80,7 @@ private:
 
     pg::Vec<pg::Equality> key_equality_;
     TupleTableSlot *key_;
-    pg::Evaluator key_to_json_;
+    pg::Vec<ToJson> key_to_json_;
     Datum key_json_ = 0;
 
     // A version is needed for two steps, so two places take turns.
