@@ -40,7 +40,7 @@ COMMON_CXXFLAGS = -std=c++20 -Wall -Wextra $(if $(CI),-Werror)
 MODULE_CXXFLAGS = $(COMMON_CXXFLAGS) -fno-exceptions -fno-rtti
 PG_CXXFLAGS = $(MODULE_CXXFLAGS) -MMD -MP $(COPT)
 PG_CPPFLAGS = -Isrc -isystem $(includedir_server) -DXXH_INLINE_ALL
-SHLIB_LINK = -lstdc++
+SHLIB_LINK = -lstdc++ -lcrypto
 EXTRA_CLEAN = build
 
 # The bitcode rule ignores PG_CXXFLAGS, and the JIT has nothing to inline here.

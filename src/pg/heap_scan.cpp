@@ -48,6 +48,14 @@ bool collect_plain_scans(const PlannedStmt *statement, const Plan *plan, Vec<Pla
     return plain;
 }
 
+// The commonest case of HeapTupleSatisfiesVisibility(): inserted by a transaction that had committed before
+// any that the snapshot cannot see began, and never deleted.
+bool is_plainly_visible(HeapTupleHeader tuple, Snapshot snapshot) {
+    constexpr uint16 hints = HEAP_XMIN_COMMITTED | HEAP_XMAX_INVALID;
+    TransactionId inserter = HeapTupleHeaderGetRawXmin(tuple);
+    return (tuple->t_infomask & hints) == hints && static_cast<int32>(inserter - snapshot->xmin) < 0;
+}
+
 void check_privileges(PlannedStmt *statement) {
     QueryDesc *query = CreateQueryDesc(statement, "", GetActiveSnapshot(), InvalidSnapshot, None_Receiver,
                                        nullptr, nullptr, 0);
@@ -117,7 +125,7 @@ int HeapScan::read_visible(const Leaf &leaf, BlockNumber block) {
     const bool all_visible = PageIsAllVisible(page_) && !snapshot_->takenDuringRecovery;
     const OffsetNumber last = PageGetMaxOffsetNumber(page_);
 
-    // The scan waits mostly for memory, so ask for all the tuples before looking at the first.
+    prefetch_next_page(page_);
     int count = 0;
     for (OffsetNumber offset = FirstOffsetNumber; offset <= last; offset++)
         if (ItemIdIsNormal(PageGetItemId(page_, offset))) {
@@ -129,6 +137,8 @@ int HeapScan::read_visible(const Leaf &leaf, BlockNumber block) {
         tuple.t_tableOid = RelationGetRelid(leaf.relation);
         auto invisible = [&](OffsetNumber offset) {
             tuple.t_data = tuple_at(offset);
+            if (is_plainly_visible(tuple.t_data, snapshot_))
+                return false;
             tuple.t_len = ItemIdGetLength(PageGetItemId(page_, offset));
             ItemPointerSet(&tuple.t_self, block, offset);
             return !HeapTupleSatisfiesVisibility(&tuple, snapshot_, buffer_);
@@ -143,7 +153,12 @@ void HeapScan::pin(const Leaf &leaf, BlockNumber block) {
     if (pinned_leaf_ == &leaf && BufferGetBlockNumber(buffer_) == block)
         return;
     release();
-    buffer_ = ReadBufferExtended(leaf.relation, MAIN_FORKNUM, block, RBM_NORMAL, bulk_read_);
+    // Trying the next buffer first saves a lookup that misses the processor's caches.
+    if (buffer_ > 0 && buffer_ < NBuffers && !RelationUsesLocalBuffers(leaf.relation) &&
+        pin_if_holds(buffer_ + 1, leaf.relation, block))
+        buffer_++;
+    else
+        buffer_ = ReadBufferExtended(leaf.relation, MAIN_FORKNUM, block, RBM_NORMAL, bulk_read_);
     page_ = BufferGetPage(buffer_);
     pinned_leaf_ = &leaf;
 }
@@ -159,7 +174,7 @@ Row &HeapScan::fetch(Address address) {
     ItemPointerData tid = tid_of(address);
     pin(leaf, ItemPointerGetBlockNumber(&tid));
     LockBuffer(buffer_, BUFFER_LOCK_SHARE);
-    leaf.row.point_at(tuple_at(ItemPointerGetOffsetNumber(&tid)));
+    point_at(leaf.row, ItemPointerGetOffsetNumber(&tid));
     LockBuffer(buffer_, BUFFER_LOCK_UNLOCK);
     return leaf.row;
 }

@@ -43,7 +43,8 @@ public:
             for (BlockNumber block = 0; wanted && block < leaf.block_count; block++) {
                 int count = read_visible(leaf, block);
                 for (int i = 0; wanted && i < count; i++) {
-                    leaf.row.point_at(tuple_at(visible_[i]));
+                    point_at(leaf.row, visible_[i]);
+                    prefetch_next_page(leaf.row.tuple());
                     scratch_.use([&] { wanted = visit(leaf.row, address_of(number, block, visible_[i])); });
                 }
             }
@@ -65,6 +66,16 @@ private:
     }
     HeapTupleHeader tuple_at(OffsetNumber offset) const {
         return reinterpret_cast<HeapTupleHeader>(PageGetItem(page_, PageGetItemId(page_, offset)));
+    }
+
+    void point_at(Row &row, OffsetNumber offset) const {
+        row.point_at(tuple_at(offset), ItemIdGetLength(PageGetItemId(page_, offset)));
+    }
+    // The scan waits mostly for memory. A table's next page tends to be in the next buffer, and to have its
+    // tuples in the same places, so that is fetched piece by piece while this one is read.
+    static void prefetch_next_page(const void *place) {
+        for (int line = 0; line < 3; line++)
+            __builtin_prefetch(static_cast<const char *>(place) + BLCKSZ + 64 * line);
     }
 
     int read_visible(const Leaf &leaf, BlockNumber block);

@@ -2,15 +2,10 @@
 
 namespace scd2::pg {
 
-Row::Row(int width) : deformed_(width) {
-    int *positions = allocate<int>(width);
-    std::iota(positions, positions + width, 0);
-    positions_ = positions;
-}
-
 Row::Row(TupleDesc descriptor, const Vec<int> &positions)
-    : positions_(positions.begin()), values_(allocate<Datum>(descriptor->natts)),
-      nulls_(allocate<bool>(descriptor->natts)), descriptor_(descriptor) {
+    : offsets_(allocate<uint32>(descriptor->natts)), positions_(positions.begin()), descriptor_(descriptor) {
+    while (leading_count_ < positions.size() && positions[leading_count_] == leading_count_)
+        leading_count_++;
     auto *attributes = allocate<Attribute>(descriptor->natts);
     for (int i = 0; i < descriptor->natts; i++) {
         Form_pg_attribute attribute = TupleDescAttr(descriptor, i);
@@ -20,36 +15,38 @@ Row::Row(TupleDesc descriptor, const Vec<int> &positions)
     attributes_ = attributes;
 }
 
+// For a column that was added after the tuple was written.
+NullableDatum Row::missing(int position) const {
+    NullableDatum result;
+    result.value = getmissingattr(descriptor_, position + 1, &result.isnull);
+    return result;
+}
+
 // The server's heap_deform_tuple() cannot stop early, and its slots cost more than hashing the row does.
-void Row::deform(int count) {
-    const char *data = reinterpret_cast<const char *>(tuple_) + tuple_->t_hoff;
-    const bits8 *present = tuple_->t_infomask & HEAP_HASNULL ? tuple_->t_bits : nullptr;
-    const int stored = std::min<int>(count, HeapTupleHeaderGetNatts(tuple_));
+void Row::walk(int count) {
+    const char *bytes = data();
+    const bits8 *bitmap = tuple_->t_infomask & HEAP_HASNULL ? tuple_->t_bits : nullptr;
     const Attribute *attributes = attributes_;
-    Datum *values = values_;
-    bool *nulls = nulls_;
+    uint32 *offsets = offsets_;
     uint32 offset = offset_;
-    int i = deformed_;
-    for (; i < stored; i++) {
-        if ((nulls[i] = present && att_isnull(i, present)))
+    for (int i = walked_; i < count; i++) {
+        if (bitmap && att_isnull(i, bitmap))
             continue;
         const Attribute attribute = attributes[i];
-        // Only a varlena with a short header is unaligned, and it does not start with a pad byte.
-        if (attribute.length > 0 || !VARATT_NOT_PAD_BYTE(data + offset))
-            offset = (offset + attribute.alignment_mask) & ~uint32{attribute.alignment_mask};
-        const char *value = data + offset;
+        const uint32 aligned = (offset + attribute.alignment_mask) & ~uint32{attribute.alignment_mask};
         if (attribute.length > 0) {
-            values[i] = fetch_att(value, attribute.by_value, attribute.length);
-            offset += attribute.length;
+            offsets[i] = aligned;
+            offset = aligned + attribute.length;
+        } else if (likely(VARATT_IS_1B(bytes + offset) && !VARATT_IS_1B_E(bytes + offset))) {
+            offsets[i] = offset;
+            offset += VARSIZE_1B(bytes + offset);
         } else {
-            values[i] = PointerGetDatum(value);
-            offset += VARSIZE_ANY(value);
+            // Only a one-byte header is unaligned, and it cannot be taken for padding.
+            offsets[i] = VARATT_NOT_PAD_BYTE(bytes + offset) ? offset : aligned;
+            offset = offsets[i] + VARSIZE_ANY(bytes + offsets[i]);
         }
     }
-    // Columns added since the tuple was written.
-    for (; i < count; i++)
-        values[i] = getmissingattr(descriptor_, i + 1, &nulls[i]);
-    deformed_ = count;
+    walked_ = count;
     offset_ = offset;
 }
 

@@ -9,40 +9,61 @@ namespace scd2::pg {
 class Row {
 public:
     // For rows whose values are handed over ready.
-    explicit Row(int width);
+    Row() = default;
     // For a table's tuples, where output column i is attribute positions[i], counting from 0.
     Row(TupleDesc descriptor, const Vec<int> &positions);
 
-    // `tuple` is the one that the values were made from, if any.
-    void point_at(Datum *values, bool *nulls, HeapTupleHeader tuple = nullptr) {
-        tuple_ = tuple;
+    // `origin` is the tuple that the values were made from, if any.
+    void point_at(const Datum *values, const bool *nulls, HeapTupleHeader origin = nullptr) {
         values_ = values;
         nulls_ = nulls;
+        tuple_ = origin;
     }
-    void point_at(HeapTupleHeader tuple) {
+    void point_at(HeapTupleHeader tuple, uint32 length) {
         tuple_ = tuple;
-        deformed_ = 0;
+        length_ = length;
+        walked_ = 0;
         offset_ = 0;
     }
 
-    // A tuple is deformed only as far as it is read, so reading the last column first is fastest.
-    NullableDatum operator[](int column) {
-        int position = positions_[column];
-        if (position >= deformed_)
-            deform(position + 1);
-        return {values_[position], nulls_[position]};
+    // A tuple is walked only as far as it is read, so reading the last column first is fastest.
+    pg_attribute_always_inline NullableDatum operator[](int column) {
+        if (values_)
+            return {values_[column], nulls_[column]};
+        const int position = positions_[column];
+        if (position >= stored_count())
+            return missing(position);
+        if (lacks(position))
+            return null_value;
+        if (position > 0 && position >= walked_)
+            walk(position + 1);
+        const Attribute attribute = attributes_[position];
+        return present(fetch_att(data() + offsets_[position], attribute.by_value, attribute.length));
     }
 
     // Cheaper than reading the value.
     bool is_null(int column) {
-        int position = positions_[column];
-        if (position < deformed_ || position >= static_cast<int>(HeapTupleHeaderGetNatts(tuple_)))
-            return (*this)[column].isnull;
-        return (tuple_->t_infomask & HEAP_HASNULL) && att_isnull(position, tuple_->t_bits);
+        return values_ || positions_[column] >= stored_count() ? (*this)[column].isnull
+                                                               : lacks(positions_[column]);
     }
 
-    // Null unless the row lies in a heap page.
+    // Null unless the row comes from a heap page.
     HeapTupleHeader tuple() const { return tuple_; }
+
+    // How many of the first columns are also the table's first attributes, in order.
+    int leading_count() const { return leading_count_; }
+    // The stored bytes of that many columns or fewer. Together with the tuple's null bitmap they fix those
+    // columns' values. Empty if the tuple does not hold them all itself.
+    std::string_view leading_bytes(int count) {
+        if (stored_count() < count || (tuple_->t_infomask & HEAP_HASEXTERNAL))
+            return {};
+        if (stored_count() == count)
+            return {data(), length_ - tuple_->t_hoff};
+        walked_ = 0;
+        offset_ = 0;
+        walk(count);
+        return {data(), offset_};
+    }
 
 private:
     struct Attribute {
@@ -51,14 +72,25 @@ private:
         bool by_value;
     };
 
-    void deform(int count);
+    int stored_count() const { return HeapTupleHeaderGetNatts(tuple_); }
+    const char *data() const { return reinterpret_cast<const char *>(tuple_) + tuple_->t_hoff; }
+    bool lacks(int position) const {
+        return (tuple_->t_infomask & HEAP_HASNULL) && att_isnull(position, tuple_->t_bits);
+    }
+    NullableDatum missing(int position) const;
+    void walk(int count);
 
-    const int *positions_;
-    Datum *values_ = nullptr;
-    bool *nulls_ = nullptr;
+    const Datum *values_ = nullptr;
+    const bool *nulls_ = nullptr;
+
     HeapTupleHeader tuple_ = nullptr;
-    int deformed_ = 0;
-    uint32 offset_ = 0;
+    uint32 length_ = 0;
+    int walked_ = 0;    // attributes whose offsets are known
+    uint32 offset_ = 0; // of the byte after them
+    uint32 *offsets_ = nullptr;
+
+    const int *positions_ = nullptr;
+    int leading_count_ = 0;
     const Attribute *attributes_ = nullptr;
     TupleDesc descriptor_ = nullptr;
 };

@@ -3,7 +3,7 @@
 namespace scd2::pg {
 
 Rows::Rows(const Select &query, HeapScan *heap, int kilobytes)
-    : query_(query), heap_(heap), row_(query.columns()->natts),
+    : query_(query), heap_(heap),
       kept_(heap ? nullptr : make<Spool>(columns_of(query.columns()), kilobytes)) {}
 
 Row &Rows::fetch(Address address) {
@@ -14,6 +14,15 @@ Row &Rows::fetch(Address address) {
     TupleTableSlot *slot = kept_->next();
     row_.point_at(slot->tts_values, slot->tts_isnull);
     return row_;
+}
+
+int Rows::leading_count() const {
+    if (!heap_)
+        return 0;
+    int count = MaxHeapAttributeNumber;
+    for (const HeapScan::Leaf &leaf : heap_->leaves())
+        count = std::min(count, leaf.row.leading_count());
+    return count;
 }
 
 void Rows::end() {

@@ -6,9 +6,10 @@
 #include <array>
 #include <cstdint>
 #include <cstring>
+#include <functional>
 #include <initializer_list>
 #include <new>
-#include <numeric>
+
 #include <optional>
 #include <span>
 #include <string_view>

@@ -19,7 +19,7 @@ SPIPlanPtr checked(SPIPlanPtr plan) {
     return plan;
 }
 
-ParamListInfo bind(std::span<const Parameter> parameters) {
+ParamListInfo bound(std::span<const Parameter> parameters) {
     ParamListInfo list = makeParamList(parameters.size());
     ParamExternData *next = list->params;
     for (const Parameter &parameter : parameters)
@@ -87,7 +87,7 @@ Strings Result::texts(int column) const {
 
 Result run(const char *sql, Parameters parameters) {
     SPIExecuteOptions options{};
-    options.params = bind(parameters);
+    options.params = bound(parameters);
     return result_of(SPI_execute_extended(sql, &options));
 }
 
@@ -101,7 +101,7 @@ Result run_kept(SPIPlanPtr &plan, const char *sql, Parameters parameters) {
         check(SPI_keepplan(fresh));
         plan = fresh;
     }
-    return result_of(SPI_execute_plan_with_paramlist(plan, bind(parameters), false, 0));
+    return result_of(SPI_execute_plan_with_paramlist(plan, bound(parameters), false, 0));
 }
 
 Select::Select(const char *sql)
@@ -136,7 +136,7 @@ void Select::stream(RowHandler handler, std::span<const Parameter> parameters) c
     receiver.handler = &handler;
     SPIExecuteOptions options{};
     // Even an empty list would have the query planned again.
-    options.params = parameters.empty() ? nullptr : bind(parameters);
+    options.params = parameters.empty() ? nullptr : bound(parameters);
     options.read_only = true;
     options.dest = &receiver.callbacks;
     check(SPI_execute_plan_extended(prepared_, &options));

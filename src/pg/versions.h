@@ -8,6 +8,7 @@ extern "C" {
 #include "access/tableam.h"
 #include "catalog/pg_namespace.h"
 #include "nodes/nodeFuncs.h"
+#include "storage/bufmgr.h"
 #include "utils/acl.h"
 }
 
@@ -57,6 +58,15 @@ inline Oid file_number(Relation relation) {
     return relation->rd_locator.relNumber;
 #else
     return relation->rd_node.relNode;
+#endif
+}
+
+// Pins the shared buffer if it holds this block.
+inline bool pin_if_holds(Buffer buffer, Relation relation, BlockNumber block) {
+#if PG_VERSION_NUM >= 160000
+    return ReadRecentBuffer(relation->rd_locator, MAIN_FORKNUM, block, buffer);
+#else
+    return ReadRecentBuffer(relation->rd_node, MAIN_FORKNUM, block, buffer);
 #endif
 }
 

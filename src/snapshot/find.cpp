@@ -34,11 +34,11 @@ private:
 class Matching {
 public:
     // With `recent`, rows that the previous run saw are matched by their keys, and no others cancel.
-    Matching(const Definition &definition, const RecentRows *recent, Candidates &candidates,
-             pg::Progress &progress)
+    Matching(const Definition &definition, const RecentRows *recent, int leading_count,
+             Candidates &candidates, pg::Progress &progress)
         : rules_(definition.rules), recent_(recent), candidates_(candidates), progress_(progress),
           compares_time_(!recent && rules_.compares_updated_at()),
-          fingerprint_(definition, recent != nullptr), marks_(progress) {}
+          fingerprint_(definition, recent != nullptr, leading_count), marks_(progress) {}
 
     // Returns false, having changed nothing, if too many versions are recent.
     bool mark_open_versions(OpenSide &open) {
@@ -51,8 +51,7 @@ public:
             bool live = !open.is_tombstone(row);
             bool in_scope = live && open.in_delete_scope(row);
             bool is_recent = recent_ && recent_->is_recent_version(row);
-            Mark mark = fingerprint_(row, compares_time_ ? std::optional(open.version(row).updated_at)
-                                                         : std::nullopt);
+            Mark mark = fingerprint_(row, compares_time_ ? open.updated_at(row) : 0);
             mark.flags |= (!live || is_recent ? Mark::doubtful : 0) |
                           (in_scope && rules_.deletes_missing_keys() ? Mark::matters_if_absent : 0);
             mark.address = open.rows().keep();
@@ -111,7 +110,7 @@ public:
     }
 
 private:
-    Mark mark_of(const SourceSide &source, pg::Row &row) {
+    pg_attribute_always_inline Mark mark_of(const SourceSide &source, pg::Row &row) {
         bool doubtful = source.is_deletion(row);
         std::optional<Time> updated_at;
         if (recent_)
@@ -122,7 +121,7 @@ private:
             updated_at = source.updated_at(row);
             doubtful |= !updated_at && rules_.needs_updated_at();
         }
-        Mark mark = fingerprint_(row, compares_time_ ? updated_at : std::nullopt);
+        Mark mark = fingerprint_(row, compares_time_ ? updated_at.value_or(0) : 0);
         mark.flags |= doubtful ? Mark::doubtful : 0;
         return mark;
     }
@@ -150,8 +149,10 @@ const char *find_candidates(const Definition &definition, SourceSide &source, Op
         return nullptr;
     }
 
+    int leading_count =
+        source.converts() ? 0 : std::min(source.rows().leading_count(), open->rows().leading_count());
     auto match = [&](const RecentRows *by_recency) {
-        Matching matching(definition, by_recency, candidates, progress);
+        Matching matching(definition, by_recency, leading_count, candidates, progress);
         if (!matching.mark_open_versions(*open))
             return false;
         matching.offer_source_rows(source);

@@ -1,7 +1,5 @@
 #include "snapshot/fingerprint.h"
 
-#include <xxhash.h>
-
 extern "C" {
 #include "access/detoast.h"
 #include "common/pg_prng.h"
@@ -30,7 +28,7 @@ Fingerprinter::Field Fingerprinter::field_of(int column, Oid type) {
 }
 
 // A seed for each run keeps a collision, however unlikely, from hiding a change twice.
-Fingerprinter::Fingerprinter(const Definition &definition, bool keys_only)
+Fingerprinter::Fingerprinter(const Definition &definition, bool keys_only, int leading_count)
     : seed_(pg_prng_uint64(&pg_global_prng_state)), key_(definition.key()) {
     for (const pg::Column &part : definition.key().values()) {
         TypeCacheEntry *type = lookup_type_cache(getBaseType(part.type), TYPECACHE_HASH_EXTENDED_PROC_FINFO);
@@ -43,6 +41,12 @@ Fingerprinter::Fingerprinter(const Definition &definition, bool keys_only)
     for (int column : keys_only ? definition.key().columns_used() : definition.deciding_columns())
         fields_.push(field_of(column, definition.columns[column].type));
     std::ranges::sort(fields_, std::greater(), &Field::column);
+    in_place_ = fields_[0].column == fields_.size() - 1 && fields_.size() <= leading_count;
+
+    const KeyField &first = key_fields_[0];
+    int column = definition.key().parts[0].expression.column();
+    if (key_fields_.size() == 1 && column >= 0 && first.method == KeyField::bytes && first.field.mask)
+        word_key_ = std::ranges::find(fields_, column, &Field::column);
     buffer_ = pg::allocate<char>((std::max(fields_.size(), key_fields_.size()) + 1) * (longest_inline + 1));
 }
 
@@ -84,7 +88,9 @@ inline char *Fingerprinter::put(char *out, const Field &field, NullableDatum val
     return put_unusual(out, value.value);
 }
 
-inline uint64 Fingerprinter::hash_key(std::span<const NullableDatum> parts) {
+uint64 Fingerprinter::hash_key(pg::Row &row, bool &null_key) {
+    std::span<const NullableDatum> parts = key_(row);
+    null_key = std::ranges::all_of(parts, &NullableDatum::isnull);
     constexpr Field number{0, sizeof(uint64), ~uint64{0}};
     char *out = buffer_;
     for (size_t i = 0; i < parts.size(); i++) {
@@ -102,19 +108,31 @@ inline uint64 Fingerprinter::hash_key(std::span<const NullableDatum> parts) {
     return XXH3_64bits_withSeed(buffer_, out - buffer_, seed_);
 }
 
-Mark Fingerprinter::operator()(pg::Row &row, std::optional<Time> updated_at) {
+// Zero if none of the fields is null, whether or not the tuple has a bitmap.
+inline uint64 Fingerprinter::hash_nulls(HeapTupleHeader tuple) const {
+    if (!(tuple->t_infomask & HEAP_HASNULL))
+        return 0;
+    uint64 nulls = 0;
+    for (int first = 0; first < fields_.size(); first += 8) {
+        if (first % 64 == 0 && nulls)
+            nulls = XXH3_64bits_withSeed(&nulls, sizeof(nulls), seed_);
+        uint64 wanted = (1U << std::min(8, fields_.size() - first)) - 1;
+        nulls ^= (~tuple->t_bits[first / 8] & wanted) << first % 64;
+    }
+    return nulls;
+}
+
+XXH128_hash_t Fingerprinter::hash_content(pg::Row &row) {
+    if (std::string_view bytes = in_place_ ? row.leading_bytes(fields_.size()) : ""; !bytes.empty()) {
+        // The seed differs so that no tuple can pass for a row that was laid out below.
+        XXH128_hash_t hash = XXH3_128bits_withSeed(bytes.data(), bytes.size(), ~seed_);
+        hash.low64 ^= hash_nulls(row.tuple());
+        return hash;
+    }
     char *out = buffer_;
     for (const Field &field : fields_)
         out = put(out, field, row[field.column]);
-    if (updated_at) {
-        memcpy(out, &*updated_at, sizeof(Time));
-        out += sizeof(Time);
-    }
-    XXH128_hash_t content = XXH3_128bits_withSeed(buffer_, out - buffer_, seed_);
-
-    std::span<const NullableDatum> key = key_(row);
-    bool null_key = std::ranges::all_of(key, &NullableDatum::isnull);
-    return {hash_key(key), {content.low64, content.high64}, 0, null_key ? uint64{Mark::doubtful} : 0};
+    return XXH3_128bits_withSeed(buffer_, out - buffer_, seed_);
 }
 
 } // namespace scd2::snapshot

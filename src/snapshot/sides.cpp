@@ -95,7 +95,7 @@ void Queries::check_snapshot() const {
 
 SourceSide::SourceSide(const Definition &definition, const pg::Select &query)
     : definition_(definition), source_(definition.source),
-      rows_(query, pg::HeapScan::of(query), list_kilobytes()), converted_(source_.outputs.size()),
+      rows_(query, pg::HeapScan::of(query), list_kilobytes()),
       values_(pg::allocate<Datum>(source_.outputs.size())),
       nulls_(pg::allocate<bool>(source_.outputs.size())) {
     for (int i = 0; i < definition.columns.size(); i++) {
@@ -166,15 +166,13 @@ OpenSide::OpenSide(const Definition &definition, const Queries &queries)
     : history_(definition.history()), rows_(read_open_versions(definition, queries)),
       reads_heap_(rows_.heap()), has_scope_(definition.delete_scope_sql),
       has_tombstones_(history_.column(Meta::is_deleted)), first_meta_(definition.columns.size()),
-      first_sql_only_(first_meta_ + is_deleted + has_tombstones_) {
+      first_sql_only_(position(Meta::is_deleted) + has_tombstones_) {
     for (Meta meta : {Meta::updated_at, Meta::valid_from, Meta::valid_to})
         time_types_[static_cast<int>(meta)] = history_.column(meta)->type;
 }
 
-bool OpenSide::is_tombstone(pg::Row &row) const {
-    if (!has_tombstones_)
-        return false;
-    NullableDatum flag = row[first_meta_ + is_deleted];
+bool OpenSide::says_deleted(pg::Row &row) const {
+    NullableDatum flag = row[position(Meta::is_deleted)];
     if (flag.isnull)
         return false;
     const text *word = DatumGetTextPP(flag.value);

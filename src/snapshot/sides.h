@@ -89,28 +89,35 @@ public:
 
     // A heap delivers the closed versions too.
     bool is_open(pg::Row &row) const {
-        return !reads_heap_ || row.is_null(first_meta_ + valid_to) ||
+        return !reads_heap_ || row.is_null(position(table::Meta::valid_to)) ||
                (history_.open_end && time(row, table::Meta::valid_to) == history_.open_end);
     }
-    bool is_tombstone(pg::Row &row) const;
+    bool is_tombstone(pg::Row &row) const { return has_tombstones_ && says_deleted(row); }
     bool in_delete_scope(pg::Row &row) const {
         return !has_scope_ || pg::is_true(row[first_sql_only_ + in_scope]);
     }
     OpenVersion version(pg::Row &row) const;
-    NullableDatum id(pg::Row &row) const { return row[first_meta_ + scd_id]; }
+    Time updated_at(pg::Row &row) const {
+        std::optional<Time> stored = time(row, table::Meta::updated_at);
+        return stored ? *stored : version(row).updated_at;
+    }
+    NullableDatum id(pg::Row &row) const { return row[position(table::Meta::scd_id)]; }
     Place place(pg::Row &row, pg::Address address) const;
 
 private:
-    // The query's columns after the definition's: the meta columns, then what only SQL can deliver.
-    enum MetaColumn { scd_id, updated_at, valid_from, valid_to, is_deleted };
+    // The query has the definition's columns, the meta columns, and then these, which only SQL delivers.
+
     enum SqlColumn { table_oid, tid, in_scope };
 
+    int position(table::Meta meta) const { return first_meta_ + static_cast<int>(meta); }
     std::optional<Time> time(pg::Row &row, table::Meta meta) const {
-        NullableDatum value = row[first_meta_ + static_cast<int>(meta)];
+        NullableDatum value = row[position(meta)];
         if (value.isnull)
             return std::nullopt;
         return history_.scale.from(value.value, time_types_[static_cast<int>(meta)], "time");
     }
+
+    bool says_deleted(pg::Row &row) const;
 
     const table::History &history_;
     pg::Rows rows_;

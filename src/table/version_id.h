@@ -26,6 +26,8 @@ private:
     FixedText fixed_text_;
     pg::TimeScale scale_;
     StringInfoData text_;
+    std::optional<Timestamp> time_;
+    StringInfoData time_text_;
 };
 
 } // namespace scd2::table
