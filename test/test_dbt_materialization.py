@@ -5,7 +5,7 @@ import json
 import pytest
 
 from harness.database import rows, value
-from harness.dbt import DbtError, DbtProject
+from harness.dbt import SWITCH, DbtError, DbtProject
 
 CHECK = {"unique_key": "id", "strategy": "check", "check_cols": "all"}
 SOURCES = json.dumps(
@@ -66,9 +66,8 @@ def test_taking_over_and_going_back(dbt, conn, database):
         dbt_valid_to_current=open_end,
         **CHECK,
     )
-    switch = (dbt.directory / "macros/snapshot.sql").read_text()
     for turn, engine in enumerate(["dbt", "scd2", "dbt", "scd2"]):
-        dbt.write("macros/snapshot.sql", switch if engine == "scd2" else "")
+        dbt.write("macros/snapshot.sql", SWITCH.read_text() if engine == "scd2" else "")
         conn.execute("UPDATE src SET v = %s WHERE id = 1", [str(turn)])
         dbt.run("snapshot")
     assert runs(conn) == 2
@@ -245,3 +244,36 @@ def test_a_view_in_the_way_and_a_missing_extension(dbt, conn):
     conn.execute("DROP VIEW snap; DROP EXTENSION scd2")
     with pytest.raises(DbtError, match="CREATE EXTENSION scd2"):
         dbt.run("snapshot")
+
+
+def test_settings_as_projects_really_write_them(dbt, conn):
+    conn.execute("ALTER TABLE src ADD \"Shop\" varchar(5) DEFAULT 'north', ADD day date DEFAULT '2020-01-01'")
+    surrogate = (
+        "md5(cast(coalesce(cast(id as TEXT), '_null_') || '-' || coalesce(cast(day as TEXT), '') as TEXT))"
+    )
+    settings = [
+        {"unique_key": "ID", "check_cols": ["V", '"Shop"']},
+        {"unique_key": ["id", '"Shop"'], "hard_deletes": "new_record"},
+        {"unique_key": "concat(id, '-', day)"},
+        {"unique_key": "concat_ws('|', id, \"Shop\")"},
+        {"unique_key": surrogate, "target_schema": "public", "target_database": conn.info.dbname},
+        {"updated_at": "current_timestamp"},
+        {"updated_at": "at"},
+        {"strategy": "timestamp", "check_cols": None, "updated_at": "coalesce(AT, day)"},
+        {
+            "strategy": "timestamp",
+            "check_cols": None,
+            "updated_at": "at::date",
+            "dbt_valid_to_current": "'infinity'",
+        },
+    ]
+    for number, setting in enumerate(settings):
+        dbt.add_snapshot(f"s{number}", "with a as (select * from src) select * from a", **CHECK | setting)
+    dbt.write("macros/snapshot.sql", "")
+    dbt.run("snapshot")
+    dbt.write("macros/snapshot.sql", SWITCH.read_text())
+    conn.execute("UPDATE src SET v = 'c', at = '2021-01-01' WHERE id = 1")
+    results = dbt.run("snapshot").results
+    assert [result.message for result in results] == ["0 inserted, 1 updated, 0 deleted, 1 unchanged"] * len(
+        settings
+    )

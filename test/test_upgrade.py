@@ -19,7 +19,7 @@ LAYOUT = {
 
 
 def forget_column_versions(old, new):
-    """Since 15.20 every column has this option, and a new server from before then cannot restore any table."""
+    """Since 15.20 every column has this option, which a new server built before then cannot restore."""
     if b"pg_attver" not in (new.installation.bindir / "postgres").read_bytes():
         old.psql("UPDATE pg_attribute SET attoptions = NULL WHERE attoptions::text ~ '^{pg_attver=[0-9]+}$'")
 

@@ -83,7 +83,7 @@
   {% set layout, expressions = scd2.configured_layout(model.config, server) %}
   {% set is_check = config.get('strategy') == 'check' %}
   {% set values = {
-    'target': relation.render(),
+    'target': relation,
     'strategy': config.get('strategy'),
     'cols': config.get('check_cols') if is_check else [config.get('updated_at')],
     'updated_at': config.get('updated_at') or none if is_check else none,

@@ -12,7 +12,7 @@
     select (select extnamespace::regnamespace::text from pg_catalog.pg_extension where extname = 'scd2'),
            (select array_agg(attname::text) from pg_catalog.pg_attribute where attrelid = target),
            exists (select from pg_catalog.pg_constraint where conrelid = target and conname = 'scd2_layout')
-    from pg_catalog.to_regclass({{ scd2.literal(relation.render()) if relation else 'null' }}) as target
+    from pg_catalog.to_regclass({{ scd2.literal(relation) if relation else 'null' }}) as target
   {% endset %}
   {% set connection, cursor = adapter.add_query(query, auto_begin=auto_begin) %}
   {% set schema, columns, adopted = cursor.fetchone() %}

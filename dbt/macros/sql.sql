@@ -2,7 +2,10 @@
 
 {# Left untyped, so that the server converts it to the parameter's type. #}
 {% macro literal(value) %}
-  {% if value is mapping %}
+  {# A relation is a mapping too. #}
+  {% if value.render is defined %}
+    {{ return(scd2.literal(value.render())) }}
+  {% elif value is mapping %}
     {{ return(scd2.literal(tojson(value))) }}
   {% elif value is sequence and value is not string %}
     {% set entries = [] %}

@@ -69,10 +69,6 @@ class DbtProject:
         file.write_text(text)
         self._manifest = None
 
-    def remove(self, path: str) -> None:
-        (self.directory / path).unlink()
-        self._manifest = None
-
     def use_scd2(self, *, switch: bool = True) -> None:
         add_package(self.directory, switch=switch)
         self._manifest = None

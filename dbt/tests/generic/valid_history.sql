@@ -11,7 +11,7 @@
     {% set values, expressions = scd2.configured_layout(tested.config, server) %}
   {% endif %}
   {% set given = {
-    'target': model.render(), 'gaps': gaps, 'key': key, 'meta_columns': meta_columns,
+    'target': model, 'gaps': gaps, 'key': key, 'meta_columns': meta_columns,
     'valid_to_current': valid_to_current, 'time_zone': time_zone,
   } %}
   {% for name, value in given.items() if value is not none %}
