@@ -2,6 +2,7 @@
 
 extern "C" {
 #include "catalog/pg_collation.h"
+#include "mb/pg_wchar.h"
 #include "utils/formatting.h"
 #include "utils/varlena.h"
 }
@@ -10,8 +11,11 @@ namespace scd2::pg {
 namespace {
 
 int distance(const char *a, const char *b) {
-    const char *left = asc_tolower(a, strnlen(a, NAMEDATALEN));
-    const char *right = asc_tolower(b, strnlen(b, NAMEDATALEN));
+    auto folded = [](const char *name) {
+        return asc_tolower(name, pg_mbcliplen(name, strlen(name), NAMEDATALEN));
+    };
+    const char *left = folded(a);
+    const char *right = folded(b);
     return varstr_levenshtein(left, strlen(left), right, strlen(right), 1, 1, 1, true);
 }
 

@@ -37,6 +37,8 @@ public:
 
     int next() { return token_ = core_yylex(&value_, &location_, scanner_); }
     int location() const { return location_; }
+    // Frees its copy of the text.
+    void finish() { scanner_finish(scanner_); }
 
     // The last token as a name, or null. Where only a name can stand, keywords are names too.
     char *name() const {
@@ -97,19 +99,16 @@ bool changes_data(Node *node, void *) {
 
 // The length of the list's first entry.
 size_t entry_length(const char *list, const Columns &columns) {
-    for (size_t length = strlen(list); length > 0; length--)
-        if ((list[length] == ',' || list[length] == '\0') && length < 4 * NAMEDATALEN &&
-            find_column(columns, trim({list, length})) >= 0)
+    for (size_t length = strnlen(list, 4 * NAMEDATALEN); length > 0; length--)
+        if ((list[length] == ',' || list[length] == '\0') && find_column(columns, trim({list, length})) >= 0)
             return length;
 
     Lexer lexer(list);
-    int depth = 0;
-    while (int token = lexer.next()) {
-        if (token == ',' && depth == 0)
-            return lexer.location();
+    int token = lexer.next();
+    for (int depth = 0; token != Lexer::end && (token != ',' || depth != 0); token = lexer.next())
         depth += (token == '(' || token == '[') - (token == ')' || token == ']');
-    }
-    return strlen(list);
+    lexer.finish();
+    return token == ',' ? lexer.location() : strlen(list);
 }
 
 // Parses "SELECT text", which must have nothing but its one output.
@@ -147,7 +146,7 @@ ParseState *state_with_columns(const char *text, const Columns &columns, const c
     return state;
 }
 
-// Catches the misspelt column before the parser does, which suggests only names that are very near.
+// A lone name must be a column's, and never means the whole row.
 void check_bare_name(Node *raw, const Columns &columns, const char *what) {
     if (!IsA(raw, ColumnRef))
         return;
@@ -156,6 +155,21 @@ void check_bare_name(Node *raw, const Columns &columns, const char *what) {
         refuse_syntax("\"*\" is not an expression.");
     if (list_length(fields) == 1 && find_column(columns, strVal(linitial(fields))) < 0)
         refuse_unknown_column(columns, strVal(linitial(fields)), what);
+}
+
+struct Scope {
+    const Columns &columns;
+    const char *what;
+};
+
+// Catches a misspelt column before the parser does, which suggests only names that are very near.
+Node *check_column_found(ParseState *state, ColumnRef *reference, Node *found) {
+    auto *name = static_cast<Node *>(llast(reference->fields));
+    const auto *scope = static_cast<Scope *>(state->p_ref_hook_state);
+    if (!found && !state->parentParseState && IsA(name, String) &&
+        find_column(scope->columns, strVal(name)) < 0)
+        refuse_unknown_column(scope->columns, strVal(name), scope->what);
+    return nullptr;
 }
 
 } // namespace
@@ -274,14 +288,21 @@ Expression parse_sql(const char *text, const Columns &columns, const char *alias
         Node *raw = parse_raw_expression(text);
         check_bare_name(raw, columns, what);
         ParseState *state = state_with_columns(text, columns, alias);
+        Scope scope{columns, what};
+        state->p_ref_hook_state = &scope;
+        state->p_post_columnref_hook = check_column_found;
         Node *tree = transformExpr(state, raw, EXPR_KIND_WHERE);
         if (exprType(tree) == UNKNOWNOID)
             tree = coerce_to_specific_type(state, tree, TEXTOID, what);
         assign_expr_collations(state, tree);
         if (state->p_hasSubLinks && subqueries == Subqueries::refused)
             refuse_syntax("A subquery cannot be used here.");
+        if (changes_data(tree, nullptr))
+            refuse_syntax("It changes or locks data.");
         expression.tree = reinterpret_cast<Expr *>(tree);
-        if (expression.columns_used().contains(-1) || get_typtype(expression.type()) == TYPTYPE_PSEUDO)
+        // The server cannot list the columns of a subquery that is not planned.
+        if ((!state->p_hasSubLinks && expression.columns_used().contains(-1)) ||
+            get_typtype(expression.type()) == TYPTYPE_PSEUDO)
             refuse_syntax("A whole row, or a list in parentheses, cannot be used here.");
     });
     return expression;
