@@ -37,7 +37,7 @@ bool compares_alike_each_time(const Definition &definition) {
     return definition.rules.on_duplicate == OnDuplicate::error && !definition.delete_scope_sql &&
            std::ranges::all_of(definition.tracked,
                                [](const pg::Expression &entry) { return entry.column() >= 0; }) &&
-           std::ranges::none_of(definition.target.evolution.fits, &table::Fit::blocking_views);
+           std::ranges::none_of(definition.target.evolution.fits, &table::Fit::blockers);
 }
 
 void add_definition(Signature &signature, const Definition &definition) {

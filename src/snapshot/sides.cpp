@@ -105,12 +105,12 @@ SourceSide::SourceSide(const Definition &definition, const pg::Select &query)
             ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
                     errmsg("source column \"%s\" changed its type during the run", fit.source.name),
                     errhint("Retry the transaction."));
-        if (!fit.blocking_views && IsBinaryCoercible(fit.source.type, fit.stored.type) &&
+        if (!fit.blockers && IsBinaryCoercible(fit.source.type, fit.stored.type) &&
             (fit.stored.typmod < 0 || fit.stored.typmod == fit.source.typmod))
             continue;
         Conversion &conversion =
             conversions_.push({i, {fit.source, fit.stored.type, fit.stored.typmod}, {}, nullptr});
-        if (fit.blocking_views) {
+        if (fit.blockers) {
             pg::Column unlimited = table::storable(fit.source);
             conversion.back = {fit.stored, unlimited.type};
             conversion.equal = pg::make<pg::Equality>(unlimited);
@@ -155,9 +155,9 @@ Datum SourceSide::fitted(const Conversion &conversion, Datum value) const {
             const table::Fit &fit = definition_.target.evolution.fits[conversion.column];
             pg::restate(
                 error, ERRCODE_DATATYPE_MISMATCH,
-                psprintf("a value does not fit column \"%s\" of %s, which these views keep from widening: %s",
-                         fit.stored.name, definition_.history().sql, fit.blocking_views),
-                "Drop the views, run again, and create them again.");
+                psprintf("a value does not fit column \"%s\" of %s, which these keep from widening: %s",
+                         fit.stored.name, definition_.history().sql, fit.blockers),
+                "Drop them, run again, and create them again.");
         });
     return stored;
 }

@@ -1,10 +1,12 @@
 #include "table/evolve.h"
 
 #include "pg/spi.h"
+#include "pg/versions.h"
 #include "table/adopt.h"
 
 extern "C" {
 #include "access/transam.h"
+#include "parser/parse_coerce.h"
 #include "utils/datetime.h"
 }
 
@@ -72,27 +74,72 @@ pg::Column without_domain(pg::Column column) {
     return column;
 }
 
-// What keeps the server from changing the column's type. Whatever holds a value of the table's row type, as a
-// view over scd2_current(NULL::t) does, is in the way of every column. Without a column, only those are
-// named.
-const char *views_on(const History &history, const char *column = nullptr) {
-    pg::Strings views;
+// What keeps the server from changing the column's type, here or in a partition: mostly views. Whatever holds
+// a value of the table's row type, as a view over scd2_current(NULL::t) does, is in the way of every column.
+// Without a column, only those are named.
+const char *blockers_of(const History &history, const char *column = nullptr) {
+    pg::Strings blockers;
     pg::with_fixed_settings([&] {
-        views = pg::run(R"(
-            SELECT DISTINCT coalesce(r.ev_class::regclass::text, c.oid::regclass::text, p.oid::regprocedure::text)
-            FROM pg_depend d
-            LEFT JOIN pg_rewrite r ON d.classid = 'pg_rewrite'::regclass AND r.oid = d.objid
-            LEFT JOIN pg_class c ON d.classid = 'pg_class'::regclass AND c.oid = d.objid
-            LEFT JOIN pg_proc p ON d.classid = 'pg_proc'::regclass AND p.oid = d.objid AND p.prosqlbody IS NOT NULL
-            WHERE d.refclassid = 'pg_class'::regclass AND d.refobjid = $1 AND d.refobjsubid = $2 AND r.oid IS NOT NULL
-               OR d.refclassid = 'pg_type'::regclass AND d.refobjid = $3 AND coalesce(r.oid, c.oid, p.oid) IS NOT NULL
+        blockers = pg::run(R"(
+            WITH RECURSIVE family (relid) AS (
+                VALUES ($1) UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = relid
+            ), columns AS (
+                SELECT attrelid, attnum FROM pg_attribute JOIN family ON attrelid = relid WHERE attname = $2::name
+            ), users AS (
+                SELECT classid, objid FROM pg_depend
+                WHERE refclassid = 'pg_class'::regclass AND (refobjid, refobjsubid) IN (TABLE columns)
+                  AND (classid = ANY ('{pg_rewrite,pg_policy,pg_trigger,pg_proc,pg_publication_rel}'::regclass[])
+                       OR classid = 'pg_attrdef'::regclass AND deptype = 'n')
+                UNION
+                SELECT classid, objid FROM pg_depend LEFT JOIN pg_proc p ON p.oid = objid
+                WHERE refclassid = 'pg_type'::regclass
+                  AND refobjid IN (SELECT reltype FROM pg_class JOIN family ON oid = relid)
+                  AND (classid = ANY ('{pg_rewrite,pg_class}'::regclass[])
+                       OR classid = 'pg_proc'::regclass AND p.prosqlbody IS NOT NULL)
+            )
+            SELECT CASE classid
+                   WHEN 'pg_rewrite'::regclass THEN (SELECT ev_class::regclass::text FROM pg_rewrite WHERE oid = objid)
+                   WHEN 'pg_class'::regclass THEN objid::regclass::text
+                   ELSE pg_describe_object(classid, objid, 0) END
+            FROM users
+            UNION
+            SELECT 'the partitioning of ' || objid::regclass FROM pg_depend
+            WHERE classid = 'pg_class'::regclass AND (objid, objsubid) IN (TABLE columns) AND deptype = 'i'
             ORDER BY 1)",
-                        {history.relid,
-                         {INT2OID, Int16GetDatum(column ? get_attnum(history.relid, column) : 0), !column},
-                         get_rel_type_id(history.relid)})
-                    .texts(0);
+                           {history.relid, column})
+                       .texts(0);
     });
-    return views.empty() ? nullptr : pg::join(views);
+    return blockers.empty() ? nullptr : pg::join(blockers);
+}
+
+// Whether a key expression casts the column to less than it is to become. Such a cast, even one that the
+// parser added, would outlive the widening and cut the new values.
+struct Narrowing {
+    AttrNumber column;
+    Oid wanted;
+
+    static bool found_in(Node *node, void *self) {
+        if (!node)
+            return false;
+        const auto &sought = *static_cast<Narrowing *>(self);
+        if (IsA(node, FuncExpr) && castNode(FuncExpr, node)->funcformat != COERCE_EXPLICIT_CALL &&
+            is_wider(sought.wanted, exprType(node))) {
+            auto *argument = static_cast<Node *>(linitial(castNode(FuncExpr, node)->args));
+            if (IsA(argument, Var) && castNode(Var, argument)->varattno == sought.column)
+                return true;
+        }
+        return pg::walk_expression(node, found_in, self);
+    }
+};
+
+const char *key_as_blocker(const History &history, const pg::Column &wanted) {
+    if (!history.adopted)
+        return nullptr;
+    Narrowing narrowing{get_attnum(history.relid, wanted.name), wanted.type};
+    for (Node *part : history.key().trees(history.relid))
+        if (Narrowing::found_in(part, &narrowing))
+            return psprintf("the key %s, which scd2_alter() can change", pg::join(history.layout.key));
+    return nullptr;
 }
 
 const char *type_name(const pg::Column &column) {
@@ -133,9 +180,11 @@ Fit plan_fit(Evolution &evolution, const History &history, const pg::Column &sou
     if (!widens && limit_admits(stored, given))
         return fit;
 
-    fit.blocking_views = views_on(history, source.name);
-    if (!fit.blocking_views) {
-        pg::Column wanted{source.name, widens ? given.type : stored.type, -1, stored.collation};
+    pg::Column wanted{source.name, widens ? given.type : stored.type, -1, stored.collation};
+    fit.blockers = blockers_of(history, source.name);
+    if (!fit.blockers)
+        fit.blockers = key_as_blocker(history, wanted);
+    if (!fit.blockers) {
         plan_retype(evolution, fit.stored, wanted);
         fit.stored = wanted;
     }
@@ -154,7 +203,7 @@ void plan_meta_columns(Evolution &evolution, const History &history, bool tombst
         int position = pg::find_column(history.all_columns, wanted.name);
         if (position < 0) {
             evolution.adds_tombstones = true;
-            evolution.fills_by_update = views_on(history);
+            evolution.fills_by_update = blockers_of(history);
             evolution.alterations.push(psprintf("ADD COLUMN %s%s", wanted.definition_sql(),
                                                 evolution.fills_by_update ? "" : " DEFAULT 'False'"));
             evolution.changes.push(psprintf("added %s text", quote_identifier(wanted.name)));
@@ -163,11 +212,11 @@ void plan_meta_columns(Evolution &evolution, const History &history, bool tombst
         const pg::Column &stored = history.all_columns[position];
         if (meta_fits(stored, wanted))
             continue;
-        if (const char *views = views_on(history, wanted.name))
+        if (const char *blockers = blockers_of(history, wanted.name))
             ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
                     errmsg("meta column \"%s\" of %s must change from %s to %s", wanted.name, history.sql,
                            type_name(stored), type_name(wanted)),
-                    errdetail("These views prevent that: %s.", views),
+                    errdetail("These prevent that: %s.", blockers),
                     errhint("Drop them, run again, and create them again."));
         plan_retype(evolution, stored, wanted);
     }
@@ -198,6 +247,12 @@ Evolution plan_evolution(History &history, const pg::Columns &source, bool tombs
     }
     for (const pg::Column &column : source)
         evolution.fits.push(plan_fit(evolution, history, column));
+    int width = history.columns().size() + std::ranges::count_if(evolution.fits, &Fit::added);
+    if (width > max_source_columns && width > history.columns().size())
+        ereport(ERROR, errcode(ERRCODE_TOO_MANY_COLUMNS),
+                errmsg("%s would have %d columns besides its meta columns, and the limit is %d", history.sql,
+                       width, max_source_columns),
+                errhint("Select fewer columns, or pack some into one jsonb value."));
     plan_meta_columns(evolution, history, tombstones);
     return evolution;
 }
@@ -216,8 +271,10 @@ void evolve(const History &history, const Evolution &evolution) {
 }
 
 const char *alter_type_sql(const History &history, const pg::Column &wanted) {
-    return psprintf("ALTER TABLE %s %s USING %s::%s;", history.sql, retype_sql(wanted),
-                    quote_identifier(wanted.name), type_name(wanted));
+    Oid stored = history.all_columns[pg::find_column(history.all_columns, wanted.name)].type;
+    bool casts = can_coerce_type(1, &stored, &wanted.type, COERCION_EXPLICIT);
+    return psprintf("ALTER TABLE %s %s USING %s%s::%s;", history.sql, retype_sql(wanted),
+                    quote_identifier(wanted.name), casts ? "" : "::text", type_name(wanted));
 }
 
 } // namespace scd2::table

@@ -16,8 +16,8 @@ struct Fit {
     pg::Column source;
     pg::Column stored;
     bool added = false;
-    // If views keep the stored type narrower than the source's, their names: each value must then fit.
-    const char *blocking_views = nullptr;
+    // What keeps the stored type narrower than the source's, such as views. Each value must then fit.
+    const char *blockers = nullptr;
 };
 
 struct Evolution {
