@@ -52,6 +52,15 @@ inline bool may_use_schema(Oid schema) {
 #endif
 }
 
+// The executor's check of privileges on relations and columns.
+inline void check_rights_to_run(const PlannedStmt *statement) {
+#if PG_VERSION_NUM >= 160000
+    ExecCheckPermissions(statement->rtable, statement->permInfos, true);
+#else
+    ExecCheckRTPerms(statement->rtable, true);
+#endif
+}
+
 // Changes whenever the relation is rewritten or truncated.
 inline Oid file_number(Relation relation) {
 #if PG_VERSION_NUM >= 160000

@@ -1,6 +1,11 @@
 #include "snapshot/guard.h"
 
+#include "pg/spi.h"
 #include "table/adopt.h"
+
+extern "C" {
+#include "catalog/partition.h"
+}
 
 namespace scd2::snapshot {
 namespace {
@@ -10,6 +15,42 @@ constexpr int64 least_keys = 100;
 
 bool exceeds(int64 part, int64 whole, double ratio) {
     return part >= least_keys && static_cast<double>(part) / static_cast<double>(whole) > ratio;
+}
+
+// The relations from which a materialized view was filled, through other views too. They are not locked.
+pg::Result relations_behind(Oid view) {
+    pg::Result behind{};
+    pg::with_fixed_settings([&] {
+        behind = pg::run(R"(
+            WITH RECURSIVE behind (relid) AS (
+                VALUES ($1)
+                UNION
+                SELECT CASE d.refclassid WHEN 'pg_class'::regclass THEN d.refobjid ELSE t.typrelid END
+                FROM behind
+                JOIN pg_rewrite r ON r.ev_class = relid AND r.ev_type = '1'
+                JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclass AND d.objid = r.oid
+                LEFT JOIN pg_type t ON d.refclassid = 'pg_type'::regclass AND t.oid = d.refobjid)
+            SELECT relid FROM behind WHERE relid <> 0)",
+                         {view});
+    });
+    return behind;
+}
+
+// The history table that the relation is, or is a partition of, unless that is `target`.
+Oid other_history(Oid relid, Oid target) {
+    List *ancestors = get_rel_relispartition(relid) ? get_partition_ancestors(relid) : NIL;
+    Oid whole = ancestors ? llast_oid(ancestors) : relid;
+    return whole != target && table::is_history_table(whole) ? whole : InvalidOid;
+}
+
+Oid history_read_through(Oid relid, Oid target) {
+    if (get_rel_relkind(relid) != RELKIND_MATVIEW)
+        return other_history(relid, target);
+    pg::Result behind = relations_behind(relid);
+    for (int64 row = 0; row < behind.count; row++)
+        if (Oid history = other_history(DatumGetObjectId(behind.value(row, 0).value_or(0)), target))
+            return history;
+    return InvalidOid;
 }
 
 } // namespace
@@ -33,8 +74,8 @@ void Guards::check_new_name(const RangeVar *name) {
 void Guards::check_source_is_no_history(List *relations, Oid target) {
     ListCell *cell;
     foreach (cell, relations) {
-        Oid relid = lfirst_oid(cell);
-        if (relid == target || !table::is_history_table(relid))
+        Oid relid = history_read_through(lfirst_oid(cell), target);
+        if (!OidIsValid(relid))
             continue;
         const char *message = psprintf("the source reads history table %s", pg::relation_sql(relid));
         const char *hint = "A snapshot of a snapshot misdates changes; scd2_join() combines two histories.";

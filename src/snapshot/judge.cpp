@@ -70,7 +70,7 @@ void Judge::begin(TupleTableSlot *open, const Past &past) {
                 past};
     values_ = {open, candidates_.open_fields.columns};
     unwritten_.reset();
-    key_updated_ = false;
+    awaits_update_ = history_.is_live();
 }
 
 void Judge::apply(TupleTableSlot *row) {
@@ -120,7 +120,7 @@ void Judge::perform(const Action &action, TupleTableSlot *row) {
     (action.kind == Kind::insert   ? counts.inserted
      : action.kind == Kind::update ? counts.updated
                                    : counts.deleted)++;
-    if (action.kind == Kind::update && !std::exchange(key_updated_, true))
+    if (action.kind == Kind::update && std::exchange(awaits_update_, false))
         candidates_.impact.updated++;
 
     changes_.note_boundary(action.kind == Kind::remove ? values_.row : row, action.at);

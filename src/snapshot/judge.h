@@ -54,7 +54,7 @@ private:
     KeyHistory history_;
     Values values_;
     std::optional<OpenVersion> unwritten_;
-    bool key_updated_ = false;
+    bool awaits_update_ = false; // the key was live, and the guard has not counted it yet
 };
 
 } // namespace scd2::snapshot

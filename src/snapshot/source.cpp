@@ -2,6 +2,7 @@
 
 #include "pg/spi.h"
 #include "pg/time.h"
+#include "pg/versions.h"
 #include "table/evolve.h"
 
 extern "C" {
@@ -138,7 +139,9 @@ Source open_source(const Call &call) {
     source.outputs = {"*"};
     pg::Select everything(source.query_sql());
     source.columns = pg::columns_of(everything.columns());
-    source.relations = everything.relations();
+    // Before any message can name a column.
+    pg::check_rights_to_run(everything.plan());
+    source.relations = everything.plan()->relationOids;
     check_columns(source.columns);
     source.outputs =
         source.columns.map([](const pg::Column &column) { return quote_identifier(column.name); });

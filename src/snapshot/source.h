@@ -16,7 +16,7 @@ struct Source {
     const char *from_sql; // a qualified name, or a query in parentheses
     const char *alias;
     pg::Columns columns;
-    List *relations; // all that it reads, through views too
+    List *relations; // all that it reads, through views and inlined functions too
 
     std::optional<Output> updated_at;
     std::optional<Output> deleted_when;

@@ -8,7 +8,6 @@ extern "C" {
 #include "catalog/namespace.h"
 #include "catalog/pg_collation.h"
 #include "catalog/pg_inherits.h"
-#include "storage/lmgr.h"
 }
 
 namespace scd2::table {
@@ -98,7 +97,6 @@ Oid find_namesake(const RangeVar *name) {
     });
     for (int64 row = 0; row < similar.count; row++) {
         Oid relid = DatumGetObjectId(similar.value(row, 0).value_or(0));
-        LockRelationOid(relid, AccessShareLock);
         if (is_history_table(relid))
             return relid;
     }

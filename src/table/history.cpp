@@ -146,7 +146,7 @@ const char *History::is_tombstone_sql(const char *alias) const {
 }
 
 bool is_history_table(Oid relid) {
-    return is_whole_table(relid) && (!missing_meta_column(relid, MetaNames()) || read_layout(relid));
+    return is_whole_table(relid) && (!missing_meta_column(relid, MetaNames()) || has_layout(relid));
 }
 
 } // namespace scd2::table

@@ -36,7 +36,7 @@ struct History {
     const char *is_tombstone_sql(const char *alias = nullptr) const; // never NULL
 };
 
-// Whether the locked relation is a table with a layout, or with dbt's meta columns.
+// Whether the relation, which need not be locked, is a table with a layout, or with dbt's meta columns.
 bool is_history_table(Oid relid);
 
 } // namespace scd2::table

@@ -145,6 +145,10 @@ std::optional<Layout> read_layout(Oid relid) {
     return layout;
 }
 
+bool has_layout(Oid relid) {
+    return OidIsValid(get_relation_constraint_oid(relid, constraint_name, true));
+}
+
 void write_layout(Oid relid, const Layout &layout) {
     auto constant = [](const char *text) {
         return psprintf("%s::pg_catalog.text", quote_literal_cstr(text));
@@ -156,11 +160,10 @@ void write_layout(Oid relid, const Layout &layout) {
         fields.push(get_attnum(relid, name) > 0 ? quote_identifier(name) : constant(name));
     fields.append(layout.key);
 
-    bool exists = OidIsValid(get_relation_constraint_oid(relid, constraint_name, true));
     pg::run(pg::fill(
         "ALTER TABLE {table} {drop} ADD CONSTRAINT {name} CHECK (true OR ROW({fields}) IS NULL) NOT VALID",
         {{"table", pg::relation_sql(relid)},
-         {"drop", exists ? psprintf("DROP CONSTRAINT %s,", constraint_name) : ""},
+         {"drop", has_layout(relid) ? psprintf("DROP CONSTRAINT %s,", constraint_name) : ""},
          {"name", constraint_name},
          {"fields", pg::join(fields)}}));
 }

@@ -50,6 +50,8 @@ struct LayoutOptions {
 
 // The relation must be locked. A partition has no layout of its own.
 std::optional<Layout> read_layout(Oid relid);
+// This needs no lock.
+bool has_layout(Oid relid);
 
 // Stores or replaces the layout. Here its key must be SQL for the current search_path.
 void write_layout(Oid relid, const Layout &layout);
