@@ -99,6 +99,8 @@ void Judge::check_can_start(const Action &action, const TupleTableSlot *key) con
                 errmsg("key %s already changed at or after as_of %s", definition_.key().describe(key),
                        history.scale.text(definition_.rules.run_time)),
                 errhint("Give a later as_of, or take the earlier run back with scd2_undo()."));
+    if (action.kind == Kind::insert)
+        definition_.key().check_size(key);
     if (action.at >= history.open_end.value_or(END_TIMESTAMP) || action.at >= END_TIMESTAMP)
         ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
                 errmsg("key %s would change at or after the end of open versions",

@@ -4,6 +4,9 @@
 #include "pg/versions.h"
 
 extern "C" {
+#include "access/detoast.h"
+#include "access/heaptoast.h"
+#include "access/toast_internals.h"
 #include "access/transam.h"
 #include "catalog/pg_proc.h"
 #include "mb/pg_wchar.h"
@@ -147,7 +150,21 @@ void add_part(Key &key, pg::Expression expression, const char *text) {
         ereport(ERROR, errcode(ERRCODE_TOO_MANY_COLUMNS),
                 errmsg("a key can have at most %d parts", max_key_parts),
                 errhint("Combine some of them in one expression."));
-    key.parts.push({expression, {name, expression.type(), -1, exprCollation(node_of(expression))}});
+    key.parts.push({expression,
+                    {name, expression.type(), -1, exprCollation(node_of(expression))},
+                    get_typlen(expression.type())});
+}
+
+// As an index would store the value.
+size_t compressed_size(const KeyPart &part, Datum value) {
+    auto *bytes = reinterpret_cast<varlena *>(DatumGetPointer(value));
+    if (VARATT_IS_EXTERNAL(bytes))
+        bytes = detoast_external_attr(bytes);
+    if (!VARATT_IS_EXTENDED(bytes) && VARSIZE(bytes) > TOAST_INDEX_TARGET &&
+        get_typstorage(part.value.type) != TYPSTORAGE_PLAIN)
+        if (Datum compressed = toast_compress_datum(PointerGetDatum(bytes), InvalidCompressionMethod))
+            return VARSIZE(DatumGetPointer(compressed));
+    return VARSIZE_ANY(bytes);
 }
 
 } // namespace
@@ -293,6 +310,23 @@ const char *Key::equal_sql(int part, const char *left, const char *right) const 
     generate_operator_clause(&out, left, type, lookup_type_cache(getBaseType(type), TYPECACHE_EQ_OPR)->eq_opr,
                              right, type);
     return out.data;
+}
+
+void Key::check_size(const TupleTableSlot *row) const {
+    auto total = [&](auto size_of) {
+        size_t bytes = 0;
+        for (int i = 0; i < size(); i++)
+            if (!row->tts_isnull[i])
+                bytes += parts[i].length > 0 ? parts[i].length : size_of(parts[i], row->tts_values[i]);
+        return bytes;
+    };
+    if (indexable &&
+        total([](const KeyPart &, Datum value) { return toast_raw_datum_size(value); }) > max_key_bytes &&
+        total(compressed_size) > max_key_bytes)
+        ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED), errmsg("key %s is too long", describe(row)),
+                errdetail("It takes %zu bytes after compression, and the limit is %zu.",
+                          total(compressed_size), max_key_bytes),
+                errhint("Use a hash of it as the key, such as md5(url)."));
 }
 
 const char *Key::describe(const TupleTableSlot *row) const {

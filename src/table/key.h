@@ -9,6 +9,8 @@ namespace scd2::table {
 
 // One index column is left for dbt_valid_from.
 constexpr int max_key_parts = INDEX_MAX_KEYS - 1;
+// What a B-tree entry can hold besides dbt_valid_from and any padding.
+constexpr size_t max_key_bytes = size_t{2400} * BLCKSZ / 8192;
 
 // Runs `body` so that values of these types convert to text alike in every session.
 class FixedText {
@@ -25,6 +27,7 @@ private:
 struct KeyPart {
     pg::Expression expression; // over Key::columns
     pg::Column value;          // its name is the part as messages show it
+    int16 length;              // of its type
 };
 
 struct Key {
@@ -53,7 +56,9 @@ struct Key {
     // "left = right" for one part, by its type's equality under any search_path. NULL matches nothing.
     const char *equal_sql(int part, const char *left, const char *right) const;
 
-    // "(id, shop)=(1, north)", from a row that starts with the parts' values.
+    // These take a row that starts with the parts' values. Raises 54000 if they are too long to be indexed.
+    void check_size(const TupleTableSlot *row) const;
+    // "(id, shop)=(1, north)"
     const char *describe(const TupleTableSlot *row) const;
 };
 
