@@ -32,6 +32,55 @@ void check_rights(Oid relid, AclMode rights) {
                            get_rel_name(relid));
 }
 
+bool applies_to_caller(const RowSecurityPolicy *policy, char command) {
+    if (policy->polcmd != '*' && policy->polcmd != command)
+        return false;
+    std::span roles(reinterpret_cast<const Oid *>(ARR_DATA_PTR(policy->roles)), ARR_DIMS(policy->roles)[0]);
+    return std::ranges::any_of(
+        roles, [](Oid role) { return role == ACL_ID_PUBLIC || has_privs_of_role(GetUserId(), role); });
+}
+
+bool is_constant_true(Expr *condition) {
+    return IsA(condition, Const) && !castNode(Const, condition)->constisnull &&
+           DatumGetBool(castNode(Const, condition)->constvalue);
+}
+
+bool policies_show_everything(Relation relation, char command) {
+    bool permitted = false;
+    ListCell *cell;
+    foreach (cell, relation->rd_rsdesc ? relation->rd_rsdesc->policies : NIL) {
+        auto *policy = static_cast<RowSecurityPolicy *>(lfirst(cell));
+        if (!policy->qual || !applies_to_caller(policy, command))
+            continue;
+        if (is_constant_true(policy->qual))
+            permitted |= policy->permissive;
+        else if (!policy->permissive)
+            return false;
+    }
+    return permitted;
+}
+
+bool reaches_all_rows(Oid relid, char command) {
+    if (check_enable_rls(relid, InvalidOid, true) != RLS_ENABLED)
+        return true;
+    Relation relation = try_relation_open(relid, AccessShareLock);
+    if (!relation)
+        return false;
+    bool everything = policies_show_everything(relation, command);
+    relation_close(relation, AccessShareLock);
+    return everything;
+}
+
+void check_reaches_all_rows(Oid relid, char command) {
+    if (!reaches_all_rows(relid, command))
+        ereport(
+            ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+            errmsg("row-level security may hide part of %s from this role", pg::relation_sql(relid)),
+            errdetail("A hidden version would be taken for a missing one."),
+            errhint(
+                "Use a role that bypasses row-level security, or give this one a policy with USING (true)."));
+}
+
 // Returns false if the table was dropped in the meantime.
 bool lock(Oid relid, AclMode rights) {
     if (!exists(relid))
@@ -48,47 +97,12 @@ bool lock(Oid relid, AclMode rights) {
         ListCell *cell;
         foreach (cell, find_all_inheritors(relid, mode, nullptr))
             pg::check_snapshot_covers(lfirst_oid(cell));
+        if (rights & ACL_UPDATE)
+            check_reaches_all_rows(relid, ACL_UPDATE_CHR);
+        if (rights & ACL_DELETE)
+            check_reaches_all_rows(relid, ACL_DELETE_CHR);
     }
     return true;
-}
-
-bool applies_to_caller(const RowSecurityPolicy *policy) {
-    if (policy->polcmd != '*' && policy->polcmd != ACL_SELECT_CHR)
-        return false;
-    std::span roles(reinterpret_cast<const Oid *>(ARR_DATA_PTR(policy->roles)), ARR_DIMS(policy->roles)[0]);
-    return std::ranges::any_of(
-        roles, [](Oid role) { return role == ACL_ID_PUBLIC || has_privs_of_role(GetUserId(), role); });
-}
-
-bool is_constant_true(Expr *condition) {
-    return IsA(condition, Const) && !castNode(Const, condition)->constisnull &&
-           DatumGetBool(castNode(Const, condition)->constvalue);
-}
-
-bool policies_show_everything(Relation relation) {
-    bool permitted = false;
-    ListCell *cell;
-    foreach (cell, relation->rd_rsdesc ? relation->rd_rsdesc->policies : NIL) {
-        auto *policy = static_cast<RowSecurityPolicy *>(lfirst(cell));
-        if (!policy->qual || !applies_to_caller(policy))
-            continue;
-        if (is_constant_true(policy->qual))
-            permitted |= policy->permissive;
-        else if (!policy->permissive)
-            return false;
-    }
-    return permitted;
-}
-
-bool sees_all_rows(Oid relid) {
-    if (check_enable_rls(relid, InvalidOid, true) != RLS_ENABLED)
-        return true;
-    Relation relation = try_relation_open(relid, AccessShareLock);
-    if (!relation)
-        return false;
-    bool everything = policies_show_everything(relation);
-    relation_close(relation, AccessShareLock);
-    return everything;
 }
 
 } // namespace
@@ -131,17 +145,11 @@ std::optional<bool> may_read_all(Oid relid) {
         return std::nullopt;
     return (rights == ACLCHECK_OK ||
             pg_attribute_aclcheck_all(relid, GetUserId(), ACL_SELECT, ACLMASK_ALL) == ACLCHECK_OK) &&
-           pg::may_use_schema(get_rel_namespace(relid)) && sees_all_rows(relid);
+           pg::may_use_schema(get_rel_namespace(relid)) && reaches_all_rows(relid, ACL_SELECT_CHR);
 }
 
 void check_sees_all_rows(Oid relid) {
-    if (!sees_all_rows(relid))
-        ereport(
-            ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-            errmsg("row-level security may hide part of %s from this role", pg::relation_sql(relid)),
-            errdetail("A hidden version would be taken for a missing one."),
-            errhint(
-                "Use a role that bypasses row-level security, or give this one a policy with USING (true)."));
+    check_reaches_all_rows(relid, ACL_SELECT_CHR);
 }
 
 } // namespace scd2::table

@@ -8,8 +8,9 @@ namespace scd2::table {
 // Checks that the caller may read the table, and keeps it from being dropped or altered.
 void lock_for_reading(Oid relid);
 
-// Also checks `rights` (ACL_INSERT and so on), and waits for the table's run lock, which whatever changes
-// history takes. That lock blocks nothing else: no reader, no hand edit and no autovacuum.
+// Also checks `rights` (ACL_INSERT and so on) and that no policy limits them to some rows, and waits for the
+// table's run lock, which whatever changes history takes. That lock blocks nothing else: no reader, no hand
+// edit and no autovacuum.
 void lock_for_writing(Oid relid, AclMode rights);
 
 // Looks the name up and locks the table, for reading if `rights` is ACL_NO_RIGHTS. If there is no such
