@@ -80,12 +80,14 @@ void bring_up_to_date(Target &target, const Call &call) {
     table::History &history = target.history;
     if (!target.evolution.alterations.empty()) {
         require_ownership(history, "change its columns");
-        table::evolve(history, target.evolution);
+        table::evolve(history, target.key, target.evolution);
         history = table::History::describe(history.relid, call.layout);
     }
     bool takeover = !history.adopted;
     if (takeover || target.evolution.adds_tombstones)
         table::adopt(history, target.key);
+    else
+        table::ensure_replica_identity(history);
     target.open_indexes = table::ensure_open_indexes(history, target.key);
     if (takeover) {
         table::ensure_lookup_index(history, target.key);

@@ -2,6 +2,7 @@
 
 #include "pg/spi.h"
 #include "pg/transaction.h"
+#include "pg/versions.h"
 
 extern "C" {
 #include "access/table.h"
@@ -23,21 +24,6 @@ void create_schema_if_missing(const char *schema) {
     pg::lock_name(psprintf("schema %s", schema));
     if (missing())
         pg::run(psprintf("CREATE SCHEMA %s", quote_identifier(schema)));
-}
-
-// Without one, a publication would forbid closing a version. A partial index cannot be the identity, and a
-// unique index on dbt_scd_id would stop dbt, which repeats ids.
-void ensure_replica_identity(Oid relid) {
-    ListCell *cell;
-    foreach (cell, find_all_inheritors(relid, NoLock, nullptr)) {
-        Relation leaf = table_open(lfirst_oid(cell), NoLock);
-        bool lacks = leaf->rd_rel->relkind == RELKIND_RELATION &&
-                     leaf->rd_rel->relreplident != REPLICA_IDENTITY_FULL &&
-                     !OidIsValid(RelationGetReplicaIndex(leaf));
-        table_close(leaf, NoLock);
-        if (lacks)
-            pg::run(psprintf("ALTER TABLE %s REPLICA IDENTITY FULL", pg::relation_sql(lfirst_oid(cell))));
-    }
 }
 
 void check_zone_known(const History &history, const LayoutOptions &options) {
@@ -116,13 +102,33 @@ void check_nothing_to_guess(const History &history, const LayoutOptions &options
     check_open_end_known(history);
 }
 
+// A partial index cannot be the identity, and a unique index on dbt_scd_id would stop dbt, which repeats ids.
+void ensure_replica_identity(const History &history) {
+    ListCell *cell;
+    foreach (cell, find_all_inheritors(history.relid, NoLock, nullptr)) {
+        Oid relid = lfirst_oid(cell);
+        // Once the table is adopted, its own identity is for its owner to choose.
+        if (history.adopted && relid == history.relid)
+            continue;
+        Relation leaf = table_open(relid, NoLock);
+        bool lacks = leaf->rd_rel->relkind == RELKIND_RELATION &&
+                     leaf->rd_rel->relreplident != REPLICA_IDENTITY_FULL &&
+                     !OidIsValid(RelationGetReplicaIndex(leaf));
+        table_close(leaf, NoLock);
+        if (lacks && pg::owns_relation(relid))
+            pg::run(psprintf("ALTER TABLE %s REPLICA IDENTITY FULL", pg::relation_sql(relid)));
+    }
+}
+
 void adopt(History &history, const Key &key) {
     if (!history.layout.id)
         history.layout.id = new_layout_id();
     Layout layout = history.layout;
-    layout.key = key.sql(history.relid);
-    write_layout(history.relid, layout);
-    ensure_replica_identity(history.relid);
+    key.for_definition([&] {
+        layout.key = key.sql(history.relid);
+        write_layout(history.relid, layout);
+    });
+    ensure_replica_identity(history);
     history = History::describe(history.relid);
 }
 

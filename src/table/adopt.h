@@ -17,6 +17,9 @@ Oid create_table(const RangeVar *name, const History &history);
 // Refuses a takeover that would have to guess a part of the layout. It reads the table.
 void check_nothing_to_guess(const History &history, const LayoutOptions &options);
 
+// Without one, a publication would forbid closing a version. Partitions may come at any time.
+void ensure_replica_identity(const History &history);
+
 // Stores the layout, under a new id if it has none, and gives the table a replica identity.
 void adopt(History &history, const Key &key);
 

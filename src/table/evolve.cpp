@@ -257,11 +257,13 @@ Evolution plan_evolution(History &history, const pg::Columns &source, bool tombs
     return evolution;
 }
 
-void evolve(const History &history, const Evolution &evolution) {
+void evolve(const History &history, const Key &key, const Evolution &evolution) {
     // Time columns that change type do so in the layout's zone.
-    pg::with_fixed_output(
-        [&] { pg::run(psprintf("ALTER TABLE %s %s", history.sql, pg::join(evolution.alterations))); },
-        history.layout.zone);
+    key.for_definition([&] {
+        pg::with_fixed_output(
+            [&] { pg::run(psprintf("ALTER TABLE %s %s", history.sql, pg::join(evolution.alterations))); },
+            history.layout.zone);
+    });
     const char *is_deleted = history.meta_sql(Meta::is_deleted);
     if (evolution.fills_by_update)
         pg::run(psprintf("UPDATE %s SET %s = 'False'", history.sql, is_deleted));

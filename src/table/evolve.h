@@ -34,7 +34,7 @@ struct Evolution {
 Evolution plan_evolution(History &history, const pg::Columns &source, bool tombstones);
 
 // Alters the table. Describe it again afterwards.
-void evolve(const History &history, const Evolution &evolution);
+void evolve(const History &history, const Key &key, const Evolution &evolution);
 
 // The statement that would give a column another type, for hints.
 const char *alter_type_sql(const History &history, const pg::Column &wanted);

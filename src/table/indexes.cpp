@@ -114,7 +114,7 @@ pg::Vec<OpenIndex> ensure_open_indexes(const History &history, const Key &key) {
             continue;
         Oid index = find_open_index(history, key, leaf);
         if (!OidIsValid(index) && pg::owns_relation(leaf)) {
-            create_open_index(history, key, leaf);
+            key.for_definition([&] { create_open_index(history, key, leaf); });
             index = find_open_index(history, key, leaf);
         }
         if (OidIsValid(index))
@@ -143,10 +143,12 @@ void drop_indexes(const History &history, const Key &key) {
 void ensure_lookup_index(const History &history, const Key &key) {
     auto fits = [&](Relation index) { return serves_lookups(history, key, index); };
     if (key.indexable && !OidIsValid(find_index(history.relid, key, fits)))
-        pg::run(pg::fill("CREATE INDEX ON {table} ({key}, {valid_from})",
-                         {{"table", history.sql},
-                          {"key", pg::join(key.sql(history.relid))},
-                          {"valid_from", history.meta_sql(Meta::valid_from)}}));
+        key.for_definition([&] {
+            pg::run(pg::fill("CREATE INDEX ON {table} ({key}, {valid_from})",
+                             {{"table", history.sql},
+                              {"key", pg::join(key.sql(history.relid))},
+                              {"valid_from", history.meta_sql(Meta::valid_from)}}));
+        });
 }
 
 } // namespace scd2::table

@@ -303,6 +303,13 @@ pg::Strings Key::sql(Oid relid, const char *alias) const {
     });
 }
 
+void Key::for_definition(pg::Callback<void()> body) const {
+    if (std::ranges::all_of(parts, [](const KeyPart &part) { return part.expression.column() >= 0; }))
+        body();
+    else
+        pg::with_fixed_settings(body);
+}
+
 const char *Key::equal_sql(int part, const char *left, const char *right) const {
     Oid type = parts[part].value.type;
     StringInfoData out;

@@ -53,6 +53,10 @@ struct Key {
     // SQL for each part over that relation, whose columns are qualified if there is an alias. It is made for
     // the current settings. Unless the key is indexable, make and run it under pg::with_fixed_settings().
     pg::Strings sql(Oid relid, const char *alias = nullptr) const;
+    // Runs `body`, which makes or rebuilds an index or constraint on the key. SQL has no way to qualify the
+    // operator in NULLIF and its like, so an expression gets fixed settings; plain columns leave the table's
+    // event triggers their search_path.
+    void for_definition(pg::Callback<void()> body) const;
     // "left = right" for one part, by its type's equality under any search_path. NULL matches nothing.
     const char *equal_sql(int part, const char *left, const char *right) const;
 
