@@ -28,8 +28,8 @@ bool collect_keys(const Definition &definition, Candidates &candidates, pg::Spoo
         progress.count_row();
         scratch.use([&] {
             int order = 1;
-            while (open.current() && (order = open.compare(open.current(), row, size)) < 0)
-                open.advance();
+            for (; open.current() && (order = open.compare(open.current(), row, size)) < 0; open.advance())
+                CHECK_FOR_INTERRUPTS();
             std::optional<OpenVersion> version;
             if (order == 0)
                 version = candidates.open_fields.version(open.current());

@@ -53,6 +53,8 @@ void add_definition(Signature &signature, const Definition &definition) {
         signature.add(get_attnum(history.relid, name));
     for (const pg::Expression &entry : definition.tracked)
         signature.add(entry.column());
+    if (definition.source.first_valid_from)
+        signature.add(definition.source.first_valid_from->position);
     for (int column : definition.overwritable)
         signature.add(column, true);
 }
