@@ -47,6 +47,7 @@ void with_fixed_settings(Callback<void()> body) {
     set_for_now("extra_float_digits", "1");
     set_for_now("bytea_output", "hex");
     set_for_now("lc_monetary", "C");
+    set_for_now("quote_all_identifiers", "off");
     body();
     AtEOXact_GUC(true, level);
 }
