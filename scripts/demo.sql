@@ -40,3 +40,30 @@ SELECT id, name, city FROM scd2_as_of(NULL::snapshots.customers, '2026-03-03') O
 \echo '  SELECT ... FROM scd2_diff(NULL::snapshots.customers, ''2026-03-01'', ''2026-03-03'');'
 SELECT change, key, changed_columns, (before).city AS old_city, (after).city AS new_city
 FROM scd2_diff(NULL::snapshots.customers, '2026-03-01', '2026-03-03');
+
+\echo '5 March: the load fails and leaves the source empty. The snapshot refuses to delete everybody.'
+CREATE TABLE good_load AS TABLE customers;
+TRUNCATE customers;
+\set ON_ERROR_STOP off
+EXECUTE snapshot('2026-03-05');
+\set ON_ERROR_STOP on
+
+\echo
+\echo 'Someone adds force => true to get past that.'
+SELECT run_id AS bad_run, deleted
+FROM scd2_snapshot('customers', 'snapshots.customers', 'id', hard_deletes => 'invalidate', as_of => '2026-03-05',
+                   force => true) \gset
+\echo '  Run' :bad_run 'deleted' :deleted 'customers.'
+
+\echo
+\echo '6 March: the load works again, and Edsger has moved. Everybody now has a hole in their history.'
+INSERT INTO customers TABLE good_load;
+UPDATE customers SET city = 'Austin' WHERE id = 3;
+EXECUTE snapshot('2026-03-06');
+\echo '  SELECT target, chart, alerts FROM scd2_status;'
+SELECT target, chart, alerts FROM scd2_status;
+
+\echo 'Take that one run back, and keep the later one:'
+\echo '  SELECT * FROM scd2_undo(''snapshots.customers'',' :bad_run');'
+SELECT * FROM scd2_undo('snapshots.customers', :bad_run);
+SELECT id, name, city, dbt_valid_from, dbt_valid_to FROM snapshots.customers ORDER BY id, dbt_valid_from;
