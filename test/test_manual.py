@@ -34,6 +34,7 @@ def test_examples(installation, new_cluster, page):
         "```sql\nSELECT 1 AS n;\n```\n\n```output\n n\n---\n 2\n```\n",
         "<!-- fails: 22012 -->\n```sql\nSELECT 1;\n```\n",
         "<!-- fails: 22012 -->\n```sql\nSELECT nonsense;\n```\n",
+        "<!-- run -->\n```sh\nfalse\ntrue\n```\n",
         "<!-- hidden\nDO $$ BEGIN ASSERT false; END $$;\n-->\n",
     ],
 )
