@@ -7,10 +7,7 @@
 
 extern "C" {
 #include "access/xact.h"
-#include "catalog/pg_collation.h"
-#include "nodes/makefuncs.h"
 #include "utils/datum.h"
-#include "utils/fmgroids.h"
 }
 
 namespace scd2::admin {
@@ -26,18 +23,6 @@ Timestamp far_future(const table::History &history) {
     if (history.adopted || history.open_end)
         return DT_NOEND;
     return history.scale.from_instant(GetCurrentTransactionStartTimestamp() + 366 * USECS_PER_DAY);
-}
-
-Expr *json_object(const pg::Columns &parts) {
-    List *arguments = NIL;
-    for (int i = 0; i < parts.size(); i++) {
-        arguments = lappend(arguments, makeConst(TEXTOID, -1, DEFAULT_COLLATION_OID, -1,
-                                                 CStringGetTextDatum(parts[i].name), false, false));
-        arguments = lappend(arguments, makeVar(1, i + 1, parts[i].type, -1, parts[i].collation, 0));
-    }
-    return &makeFuncExpr(F_JSONB_BUILD_OBJECT_ANY, JSONBOID, arguments, InvalidOid, InvalidOid,
-                         COERCE_EXPLICIT_CALL)
-                ->xpr;
 }
 
 NullableDatum copy_value(const TupleTableSlot *row, int column) {
@@ -75,7 +60,7 @@ bool KeySet::may_hold(uint64 hash) const {
 }
 
 Versions::Versions(const table::History &history, const table::Key &key)
-    : history(history), key(key), progress(history.sql), json_(json_object(key.values())),
+    : history(history), key(key), progress(history.sql), json_(key.to_json()),
       spelling_(pg::make_virtual_slot(pg::descriptor_of(key.values()))),
       start_type_(history.column(Meta::valid_from)->type), end_type_(history.column(Meta::valid_to)->type),
       far_future_(far_future(history)) {

@@ -8,8 +8,10 @@ extern "C" {
 #include "access/heaptoast.h"
 #include "access/toast_internals.h"
 #include "access/transam.h"
+#include "catalog/pg_collation.h"
 #include "catalog/pg_proc.h"
 #include "mb/pg_wchar.h"
+#include "nodes/makefuncs.h"
 #include "optimizer/optimizer.h"
 #include "parser/parse_coerce.h"
 #include "rewrite/rewriteManip.h"
@@ -348,6 +350,18 @@ const char *Key::describe(const TupleTableSlot *row) const {
         texts.push(psprintf("%.*s%s", length, text, text[length] ? "..." : ""));
     }
     return psprintf("(%s)=(%s)", pg::join(pg::names_of(values())), pg::join(texts));
+}
+
+pg::Evaluator Key::to_json() const {
+    List *arguments = NIL;
+    for (int i = 0; i < size(); i++) {
+        Datum name = CStringGetTextDatum(parts[i].value.name);
+        arguments = lappend(arguments, makeConst(TEXTOID, -1, DEFAULT_COLLATION_OID, -1, name, false, false));
+        arguments = lappend(arguments, pg::column_expression(values(), i).tree);
+    }
+    FuncExpr *call = makeFuncExpr(F_JSONB_BUILD_OBJECT_ANY, JSONBOID, arguments, InvalidOid, InvalidOid,
+                                  COERCE_EXPLICIT_CALL);
+    return pg::Evaluator(&call->xpr);
 }
 
 } // namespace scd2::table

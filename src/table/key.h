@@ -64,6 +64,8 @@ struct Key {
     void check_size(const TupleTableSlot *row) const;
     // "(id, shop)=(1, north)"
     const char *describe(const TupleTableSlot *row) const;
+    // Turns such a row into a jsonb object.
+    pg::Evaluator to_json() const;
 };
 
 } // namespace scd2::table
