@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import shutil
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from dbt.cli.main import dbtRunner
 
 from harness.cluster import SUPERUSER
 from harness.database import Database
-from harness.system import CHECKOUT
+from harness.system import CHECKOUT, run
 
 os.environ["DO_NOT_TRACK"] = "1"
 
@@ -92,12 +93,18 @@ class DbtProject:
         timings = [timing for result in results for timing in result.timing if timing.name == "execute"]
         return float(sum((timing.completed_at - timing.started_at).total_seconds() for timing in timings))
 
+    def run_apart(self, *arguments: str) -> None:
+        """Run a dbt command in a process of its own, so that several can overlap."""
+        run(sys.executable, "-m", "dbt.cli.main", *arguments, *self._flags(), cwd=self.directory)
+
+    def _flags(self) -> list[str]:
+        quiet = ["--log-level=none", "--log-level-file=none", "--no-write-json", "--no-version-check"]
+        return [*quiet, f"--project-dir={self.directory}", f"--profiles-dir={self.directory}"]
+
     def _invoke(self, *arguments: str) -> Any:
-        quiet = ("--log-level=none", "--log-level-file=none", "--no-write-json", "--no-version-check")
-        paths = (f"--project-dir={self.directory}", f"--profiles-dir={self.directory}")
         self.messages = []
         with contextlib.chdir(self.directory):
-            outcome = dbtRunner(self._manifest, [self._hear]).invoke([*arguments, *quiet, *paths])
+            outcome = dbtRunner(self._manifest, [self._hear]).invoke([*arguments, *self._flags()])
         if not outcome.success:
             raise DbtError("\n".join([*self.messages, str(outcome.exception or "")]))
         return outcome.result
