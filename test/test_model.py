@@ -5,7 +5,7 @@ import pytest
 from model import server
 from model.driver import explore
 from model.reference import COUNTS, Call, snapshot
-from model.steps import Everything
+from model.steps import Everything, SteadyJob
 
 
 def test_runs_agree_with_the_model(database):
@@ -16,6 +16,12 @@ def test_runs_agree_with_the_model(database):
     assert tally["finder fingerprint"] > tally["runs"] / 10
     assert all(tally[f"runs with {name}"] > 10 for name in COUNTS)
     assert all(tally[f"refused {state}"] for state in ("22023", "23000", "23502", "23505", "55000"))
+
+
+def test_recent_rows_misses_no_change(database):
+    tally = explore(SteadyJob, database, runs=3000)
+
+    assert tally["finder recent rows"] > tally["runs"] / 2
 
 
 @pytest.mark.parametrize(

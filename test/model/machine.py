@@ -98,6 +98,10 @@ class Machine(RuleBasedStateMachine):
 
     @initialize(setup=choices.setups, options=choices.all_options, rows=st.lists(choices.rows, max_size=6))
     def start(self, setup, options, rows):
+        self.begin(setup, options, dict(rows))
+
+    def begin(self, setup, options, seeds):
+        """Make the tables. `seeds` has the source's first rows, by id."""
         self.setup = setup
         self.columns = choices.COLUMNS | {"id": setup.id_type, "u": setup.u_type}
         self.stand_ins = choices.stand_ins()
@@ -107,7 +111,7 @@ class Machine(RuleBasedStateMachine):
             self.options = replace(self.options, **option)
         self.sql(f"SET scd2.recent_rows = {setup.recent_rows}")
         self.create_source()
-        for id_, seed in dict(rows).items():
+        for id_, seed in seeds.items():
             self.insert(self.row(id_, seed))
         if setup.target_kind != "new":
             self.create_target()
