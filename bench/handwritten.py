@@ -1,6 +1,7 @@
 """The SQL that an expert would write for one known table. It checks nothing that it can assume.
 
 Its only index is the unique one on the open versions' keys: any other would slow its writes.
+Only a timed first load builds both of scd2's indexes.
 """
 
 from bench.workload import Workload
@@ -23,8 +24,11 @@ class Handwritten:
             tracked = [name for name in workload.columns if name not in workload.key]
             self.differs = " OR ".join(f"s.{name} IS DISTINCT FROM h.{name}" for name in tracked)
 
-    def first_load(self) -> str:
-        return f"CREATE TABLE {self.target} AS {self._versions(self.workload.relation)}; {self.index()}"
+    def first_load(self, lookup_index: bool = False) -> str:
+        indexes = self.index()
+        if lookup_index:
+            indexes += f"; CREATE INDEX ON {self.target} ({self.key}, dbt_valid_from)"
+        return f"CREATE TABLE {self.target} AS {self._versions(self.workload.relation)}; {indexes}"
 
     def index(self) -> str:
         return f"CREATE UNIQUE INDEX ON {self.target} ({self.key}) WHERE dbt_valid_to IS NULL"

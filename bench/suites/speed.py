@@ -24,5 +24,5 @@ def run(bench: Bench) -> Table:
         times = {f"{r.workload.rows:,} rows, {r.workload.description}": r.seconds for r in results}
         chart.draw(times, bench.options.output / "speed")
     table = comparison("Speed", results)
-    table.notes.append("In a first load, scd2 and the SQL also build their indexes. dbt builds none.")
+    table.notes.append("In a first load, scd2 and the SQL also build scd2's two indexes. dbt builds none.")
     return table

@@ -6,6 +6,7 @@ extern "C" {
 #include "access/heapam.h"
 #include "access/xact.h"
 #include "catalog/pg_am.h"
+#include "optimizer/optimizer.h"
 #include "parser/parsetree.h"
 #include "pgstat.h"
 #include "utils/snapmgr.h"
@@ -17,10 +18,11 @@ namespace {
 struct PlainScan {
     Oid relid;
     Vec<int> positions;
+    List *conditions;
 };
 
 bool collect_plain_scans(const PlannedStmt *statement, const Plan *plan, Vec<PlainScan> &scans) {
-    if (plan->qual != NIL || plan->initPlan != NIL)
+    if (contain_volatile_functions(reinterpret_cast<Node *>(plan->qual)))
         return false;
     ListCell *cell;
     if (IsA(plan, Append)) {
@@ -32,7 +34,8 @@ bool collect_plain_scans(const PlannedStmt *statement, const Plan *plan, Vec<Pla
     if (!IsA(plan, SeqScan))
         return false;
 
-    PlainScan scan{rt_fetch(reinterpret_cast<const Scan *>(plan)->scanrelid, statement->rtable)->relid, {}};
+    PlainScan scan{
+        rt_fetch(reinterpret_cast<const Scan *>(plan)->scanrelid, statement->rtable)->relid, {}, plan->qual};
     foreach (cell, plan->targetlist) {
         Expr *column = lfirst_node(TargetEntry, cell)->expr;
         while (IsA(column, RelabelType))
@@ -71,7 +74,8 @@ HeapScan *HeapScan::of(const Select &query) {
     PlannedStmt *statement = query.plan();
     Vec<PlainScan> scans;
     // SERIALIZABLE needs the executor's predicate locks.
-    if (IsolationIsSerializable() || !collect_plain_scans(statement, statement->planTree, scans) ||
+    if (IsolationIsSerializable() || statement->subplans != NIL ||
+        !collect_plain_scans(statement, statement->planTree, scans) ||
         scans.size() > 1 << (address_bits - leaf_shift))
         return nullptr;
     check_privileges(statement);
@@ -82,10 +86,20 @@ HeapScan *HeapScan::of(const Select &query) {
     for (const PlainScan &scan : scans) {
         Relation relation = table_open(scan.relid, NoLock);
         pgstat_count_heap_scan(relation);
-        block_count += heap->leaves_
-                           .push({relation, scan.positions, Row(RelationGetDescr(relation), scan.positions),
-                                  RelationGetNumberOfBlocks(relation), nullptr})
-                           .block_count;
+        TupleDesc descriptor = RelationGetDescr(relation);
+        Leaf &leaf =
+            heap->leaves_.push({relation, scan.positions, Row(descriptor, scan.positions), scan.conditions,
+                                nullptr, nullptr, RelationGetNumberOfBlocks(relation), nullptr});
+        block_count += leaf.block_count;
+        if (scan.conditions == NIL)
+            continue;
+        leaf.filter = ExecInitQual(scan.conditions, nullptr);
+        leaf.filter_input = MakeSingleTupleTableSlot(CreateTupleDescCopyConstr(descriptor), &TTSOpsHeapTuple);
+        if (!heap->filter_context_)
+            heap->filter_context_ = CreateStandaloneExprContext();
+        // The plan lists the users' functions in it. Those could be replaced, whatever they declare.
+        heap->filters_alike_ &= statement->invalItems == NIL &&
+                                !contain_mutable_functions(reinterpret_cast<Node *>(scan.conditions));
     }
     // Like a sequential scan, keep a large table from flushing the buffer cache.
     if (block_count > static_cast<uint64>(NBuffers) / 4)
@@ -133,20 +147,34 @@ int HeapScan::read_visible(const Leaf &leaf, BlockNumber block) {
             visible_[count++] = offset;
         }
     if (!all_visible) {
-        HeapTupleData tuple{};
-        tuple.t_tableOid = RelationGetRelid(leaf.relation);
         auto invisible = [&](OffsetNumber offset) {
-            tuple.t_data = tuple_at(offset);
-            if (is_plainly_visible(tuple.t_data, snapshot_))
+            if (is_plainly_visible(tuple_at(offset), snapshot_))
                 return false;
-            tuple.t_len = ItemIdGetLength(PageGetItemId(page_, offset));
-            ItemPointerSet(&tuple.t_self, block, offset);
+            HeapTupleData tuple = heap_tuple(leaf, block, offset);
             return !HeapTupleSatisfiesVisibility(&tuple, snapshot_, buffer_);
         };
         count = std::remove_if(visible_.begin(), visible_.begin() + count, invisible) - visible_.begin();
     }
     LockBuffer(buffer_, BUFFER_LOCK_UNLOCK);
-    return count;
+    return leaf.filter ? filter(leaf, block, count) : count;
+}
+
+HeapTupleData HeapScan::heap_tuple(const Leaf &leaf, BlockNumber block, OffsetNumber offset) const {
+    HeapTupleData tuple{
+        ItemIdGetLength(PageGetItemId(page_, offset)), {}, RelationGetRelid(leaf.relation), tuple_at(offset)};
+    ItemPointerSet(&tuple.t_self, block, offset);
+    return tuple;
+}
+
+int HeapScan::filter(const Leaf &leaf, BlockNumber block, int count) {
+    filter_context_->ecxt_scantuple = leaf.filter_input;
+    auto rejected = [&](OffsetNumber offset) {
+        HeapTupleData tuple = heap_tuple(leaf, block, offset);
+        prefetch_next_page(tuple.t_data);
+        ExecStoreHeapTuple(&tuple, leaf.filter_input, false);
+        return !ExecQualAndReset(leaf.filter, filter_context_);
+    };
+    return std::remove_if(visible_.begin(), visible_.begin() + count, rejected) - visible_.begin();
 }
 
 void HeapScan::pin(const Leaf &leaf, BlockNumber block) {

@@ -20,16 +20,21 @@ public:
         Relation relation;
         Vec<int> positions; // of the query's columns among the table's attributes
         Row row;
+        List *conditions;
+        ExprState *filter; // for those, or null
+        TupleTableSlot *filter_input;
         BlockNumber block_count;
         uint8 *wanted_blocks; // a bitmap, or null for all
     };
 
-    // Null unless the query only reads plain columns of every row of some heap tables. Anything else that
-    // could matter, such as row-level security or a foreign table, shows in the plan and rules this out.
-    // Checks the caller's privileges as the executor does. Reads under the active snapshot.
+    // Null unless the query only reads plain columns from sequential scans of heap tables. Whatever else
+    // could matter, such as row-level security or a foreign table, shows in the plan. Checks the caller's
+    // privileges as the executor does. Reads under the active snapshot.
     static HeapScan *of(const Select &query);
 
     const Vec<Leaf> &leaves() const { return leaves_; }
+    // Whether a tuple that is among the rows once always is.
+    bool filters_alike() const { return filters_alike_; }
     // Skips the table's pages that hold no row of this partial index, if those seem to be many.
     void narrow_to(Oid table, Oid index);
 
@@ -68,6 +73,7 @@ private:
         return reinterpret_cast<HeapTupleHeader>(PageGetItem(page_, PageGetItemId(page_, offset)));
     }
 
+    HeapTupleData heap_tuple(const Leaf &leaf, BlockNumber block, OffsetNumber offset) const;
     void point_at(Row &row, OffsetNumber offset) const {
         row.point_at(tuple_at(offset), ItemIdGetLength(PageGetItemId(page_, offset)));
     }
@@ -79,10 +85,13 @@ private:
     }
 
     int read_visible(const Leaf &leaf, BlockNumber block);
+    int filter(const Leaf &leaf, BlockNumber block, int count);
     void pin(const Leaf &leaf, BlockNumber block);
     void release();
 
     Vec<Leaf> leaves_;
+    bool filters_alike_ = true;
+    ExprContext *filter_context_ = nullptr;
     Snapshot snapshot_ = nullptr;
     BufferAccessStrategy bulk_read_ = nullptr;
     const Leaf *pinned_leaf_ = nullptr;

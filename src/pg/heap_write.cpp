@@ -3,6 +3,7 @@
 #include "pg/versions.h"
 
 extern "C" {
+#include "access/hio.h"
 #include "access/xact.h"
 #include "catalog/pg_am.h"
 #include "utils/snapmgr.h"
@@ -29,7 +30,7 @@ bool HeapWriter::can_write(Oid relid, const Strings &columns) {
     return plain;
 }
 
-HeapWriter::HeapWriter(Oid relid, const Strings &columns)
+HeapWriter::HeapWriter(Oid relid, const Strings &columns, bool frozen)
     : relation_(table_open(relid, RowExclusiveLock)), estate_(CreateExecutorState()),
       target_(makeNode(ResultRelInfo)),
       positions_(columns.map([&](const char *name) { return get_attnum(relid, name) - 1; })),
@@ -37,7 +38,8 @@ HeapWriter::HeapWriter(Oid relid, const Strings &columns)
       values_(make_virtual_slot(CreateTupleDescCopyConstr(RelationGetDescr(relation_)))),
       old_row_(table_slot_create(relation_, &estate_->es_tupleTable)),
       new_row_(MakeSingleTupleTableSlot(values_->tts_tupleDescriptor, &TTSOpsHeapTuple)),
-      bulk_(GetBulkInsertState()) {
+      bulk_(GetBulkInsertState()), ring_(std::exchange(bulk_->strategy, nullptr)),
+      options_(frozen ? TABLE_INSERT_FROZEN | TABLE_INSERT_SKIP_FSM : 0) {
     estate_->es_output_cid = GetCurrentCommandId(true);
     estate_->es_snapshot = GetActiveSnapshot();
     InitResultRelInfo(target_, relation_, 0, nullptr, 0);
@@ -65,8 +67,12 @@ void HeapWriter::insert(const TupleTableSlot *row) {
 }
 
 void HeapWriter::flush() {
+    // The rows will soon be read again, so they bypass the buffer cache only once they could flush it.
+    written_bytes_ += batched_bytes_;
+    if (written_bytes_ / BLCKSZ > static_cast<size_t>(NBuffers) / 4)
+        bulk_->strategy = ring_;
     MemoryContext outer = MemoryContextSwitchTo(GetPerTupleMemoryContext(estate_));
-    table_multi_insert(relation_, batch_.data(), batched_rows_, estate_->es_output_cid, 0, bulk_);
+    table_multi_insert(relation_, batch_.data(), batched_rows_, estate_->es_output_cid, options_, bulk_);
     MemoryContextSwitchTo(outer);
     for (TupleTableSlot *row : std::span(batch_.data(), batched_rows_)) {
         if (target_->ri_NumIndices > 0)
@@ -104,7 +110,7 @@ void HeapWriter::end() {
     if (batched_rows_ > 0)
         flush();
     FreeBulkInsertState(bulk_);
-    table_finish_bulk_insert(relation_, 0);
+    table_finish_bulk_insert(relation_, options_);
     ExecCloseIndices(target_);
     ExecResetTupleTable(estate_->es_tupleTable, false);
     FreeExecutorState(estate_);

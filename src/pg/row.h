@@ -50,12 +50,10 @@ public:
     // Null unless the row comes from a heap page.
     HeapTupleHeader tuple() const { return tuple_; }
 
-    // How many of the first columns are also the table's first attributes, in order.
-    int leading_count() const { return leading_count_; }
-    // The stored bytes of that many columns or fewer. Together with the tuple's null bitmap they fix those
-    // columns' values. Empty if the tuple does not hold them all itself.
+    // The stored bytes of the first `count` columns, which together with the tuple's null bitmap fix their
+    // values. Empty unless those are the tuple's first attributes and it holds all its values itself.
     std::string_view leading_bytes(int count) {
-        if (stored_count() < count || (tuple_->t_infomask & HEAP_HASEXTERNAL))
+        if (leading_count_ < count || stored_count() < count || (tuple_->t_infomask & HEAP_HASEXTERNAL))
             return {};
         if (stored_count() == count)
             return {data(), length_ - tuple_->t_hoff};
@@ -90,7 +88,7 @@ private:
     uint32 *offsets_ = nullptr;
 
     const int *positions_ = nullptr;
-    int leading_count_ = 0;
+    int leading_count_ = 0; // columns that are the table's first attributes, in order
     const Attribute *attributes_ = nullptr;
     TupleDesc descriptor_ = nullptr;
 };

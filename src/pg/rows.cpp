@@ -16,15 +16,6 @@ Row &Rows::fetch(Address address) {
     return row_;
 }
 
-int Rows::leading_count() const {
-    if (!heap_)
-        return 0;
-    int count = MaxHeapAttributeNumber;
-    for (const HeapScan::Leaf &leaf : heap_->leaves())
-        count = std::min(count, leaf.row.leading_count());
-    return count;
-}
-
 void Rows::end() {
     if (heap_)
         heap_->end();

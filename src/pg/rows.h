@@ -12,8 +12,6 @@ public:
     Rows(const Select &query, HeapScan *heap, int kilobytes);
 
     HeapScan *heap() const { return heap_; }
-    // The least Row::leading_count() of any row.
-    int leading_count() const;
 
     // Calls visit(row) for each row, in a memory context that is reset afterwards. It must not call SPI.
     template <class Visit>

@@ -34,11 +34,11 @@ private:
 class Matching {
 public:
     // With `recent`, rows that the previous run saw are matched by their keys, and no others cancel.
-    Matching(const Definition &definition, const RecentRows *recent, int leading_count,
-             Candidates &candidates, pg::Progress &progress)
+    Matching(const Definition &definition, const RecentRows *recent, Candidates &candidates,
+             pg::Progress &progress)
         : rules_(definition.rules), recent_(recent), candidates_(candidates), progress_(progress),
           compares_time_(!recent && rules_.compares_updated_at()),
-          fingerprint_(definition, recent != nullptr, leading_count), marks_(progress) {}
+          fingerprint_(definition, recent != nullptr), marks_(progress) {}
 
     // Returns false, having changed nothing, if too many versions are recent.
     bool mark_open_versions(OpenSide &open) {
@@ -149,10 +149,8 @@ const char *find_candidates(const Definition &definition, SourceSide &source, Op
         return nullptr;
     }
 
-    int leading_count =
-        source.converts() ? 0 : std::min(source.rows().leading_count(), open->rows().leading_count());
     auto match = [&](const RecentRows *by_recency) {
-        Matching matching(definition, by_recency, leading_count, candidates, progress);
+        Matching matching(definition, by_recency, candidates, progress);
         if (!matching.mark_open_versions(*open))
             return false;
         matching.offer_source_rows(source);

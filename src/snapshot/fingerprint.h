@@ -1,4 +1,8 @@
 // Hashing rows into marks. This runs for every row of both sides, so the common cases are inline.
+//
+// What is hashed is the columns' values laid out as in a heap tuple. A tuple that starts with those
+// columns is therefore hashed where it lies, and any other row is laid out first. Should equal rows come out
+// differently, as when only one is compressed, they are merely compared in full later.
 #pragma once
 
 #include "snapshot/candidates.h"
@@ -11,8 +15,8 @@ namespace scd2::snapshot {
 class Fingerprinter {
 public:
     // The content covers the key's columns if `keys_only`, and otherwise all that can decide a row's fate.
-    // Both sides' tuples start with the same `leading_count` columns, stored alike.
-    Fingerprinter(const Definition &definition, bool keys_only, int leading_count);
+
+    Fingerprinter(const Definition &definition, bool keys_only);
 
     // Rows with the same content have the same bytes in those columns, and the same `updated_at`.
     pg_attribute_always_inline Mark operator()(pg::Row &row, Time updated_at) {
@@ -37,7 +41,9 @@ private:
     struct Field {
         int column;
         int16 length;
-        uint64 mask; // of the bits that count in a value passed by value; 0 for one passed by reference
+        uint8 alignment_mask;
+        bool packable; // a short value takes a one-byte header
+        uint64 mask;   // of the bits that count in a value passed by value; 0 for one passed by reference
     };
 
     struct KeyField {
@@ -48,20 +54,21 @@ private:
     };
 
     static Field field_of(int column, Oid type);
-    char *put(char *out, const Field &field, NullableDatum value) const;
-    char *put_unusual(char *out, Datum value) const;
-    char *put_bytes(char *out, const char *bytes, size_t length) const;
+    size_t put(size_t offset, const Field &field, Datum value);
+    size_t put_varlena(size_t offset, const Field &field, varlena *value);
+    size_t pad(size_t offset, const Field &field);
     uint64 hash_key(pg::Row &row, bool &null_key);
-    uint64 hash_nulls(HeapTupleHeader tuple) const;
+    uint64 hash_nulls(const bits8 *present) const;
     XXH128_hash_t hash_content(pg::Row &row);
 
     uint64 seed_;
     KeyReader key_;
     pg::Vec<KeyField> key_fields_;
     const Field *word_key_ = nullptr; // the key, if it is one column of integers or the like
-    pg::Vec<Field> fields_;           // last column first
-    bool in_place_;                   // the fields are the tuples' first attributes
+    pg::Vec<Field> fields_;
+    bool leading_; // the fields are the first columns
     char *buffer_;
+    bits8 *present_;
 };
 
 } // namespace scd2::snapshot

@@ -64,6 +64,7 @@ void add_files(Signature &signature, const Definition &definition, const pg::Hea
     signature.add(GetSystemIdentifier(), GetWALInsertionTimeLine(), MyDatabaseId);
     for (const pg::HeapScan::Leaf &leaf : source.leaves()) {
         signature.add(RelationGetRelid(leaf.relation), pg::file_number(leaf.relation));
+        signature.add_text(nodeToString(leaf.conditions));
         for (int position : leaf.positions)
             signature.add(position);
     }
@@ -80,7 +81,7 @@ void add_files(Signature &signature, const Definition &definition, const pg::Hea
 RecentRows::RecentRows(const Definition &definition, SourceSide &source, OpenSide *open)
     : source_(source), open_(open) {
     const pg::HeapScan *heap = source.rows().heap();
-    if (!heap || !definition.history().adopted || RecoveryInProgress() ||
+    if (!heap || !heap->filters_alike() || !definition.history().adopted || RecoveryInProgress() ||
         !compares_alike_each_time(definition))
         return;
     Signature signature;

@@ -49,9 +49,12 @@ private:
         pg::Equality *equal;
     };
 
-    std::optional<Time> time(pg::Row &row, const std::optional<Output> &output) const {
-        NullableDatum value = output ? row[output->position] : pg::null_value;
-        if (!output || value.isnull)
+    pg_attribute_always_inline std::optional<Time> time(pg::Row &row,
+                                                        const std::optional<Output> &output) const {
+        if (!output)
+            return std::nullopt;
+        NullableDatum value = row[output->position];
+        if (value.isnull)
             return std::nullopt;
         return definition_.history().scale.from(value.value, output->column.type, output->column.name);
     }
@@ -110,7 +113,7 @@ private:
     enum SqlColumn { table_oid, tid, in_scope };
 
     int position(table::Meta meta) const { return first_meta_ + static_cast<int>(meta); }
-    std::optional<Time> time(pg::Row &row, table::Meta meta) const {
+    pg_attribute_always_inline std::optional<Time> time(pg::Row &row, table::Meta meta) const {
         NullableDatum value = row[position(meta)];
         if (value.isnull)
             return std::nullopt;
