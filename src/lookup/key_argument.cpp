@@ -91,7 +91,7 @@ const char *text_of(const pg::Parameter &given) {
     return text;
 }
 
-// Going through text converts between any two types, and never rounds one key into another.
+// Going through text converts between any two types and, unlike a cast, does not round 1.4 to the key 1.
 pg::Parameter converted(const Source &source, const pg::Parameter &given, const pg::Column &part) {
     Oid type = getBaseType(part.type);
     if (given.null || given.type == type)
