@@ -90,6 +90,8 @@ def check_results_agree(database: Database, queries: dict[str, str]) -> dict[str
 
 def race_point_query(bench: Bench, database: Database, mode: str, *queries: str) -> list[float]:
     keys, calls = bench.scaled(KEYS), bench.scaled(CALLS)
+    # Every round asks for the same keys, so whichever query came first would pay for reading their pages.
+    latency(database, queries[-1], mode, keys, calls)
     rounds = [
         [latency(database, query, mode, keys, calls) for query in queries]
         for _ in range(bench.options.repeats)
