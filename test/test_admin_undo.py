@@ -211,14 +211,34 @@ def test_neighbours_that_differ_in_a_renamed_column_do_not_merge(conn, run):
     assert timeline(conn, "id, w") == ["1 a 01-03", "1 b 03-"]
 
 
-def test_added_columns_stay_and_a_widened_key_is_recognized(conn, run):
+def test_added_columns_stay(conn, run):
     run(1, "(1, 'a')")
     conn.execute("ALTER TABLE src ADD extra int")
-    bad = run(2, "(1, '?', NULL, 5)")
-    conn.execute("ALTER TABLE src ALTER id TYPE numeric")
-    run(3, "(1, 'a', NULL, NULL)")
+    undo(conn, run(2, "(1, '?', NULL, 5)"))
+    assert rows(conn, "SELECT v, extra FROM snap") == [("a", None)]
+
+
+@pytest.mark.parametrize(
+    ("key", "old_type", "new_type"),
+    [
+        ("-7", "smallint", "bigint"),
+        ("7", "int", "numeric"),
+        ("seven", "varchar", "text"),
+        ("2024-07-07", "date", "timestamp"),
+        ("2024-07-07 07:00+00", "timestamptz", "timestamptz"),
+        ("7" * 32, "uuid", "uuid"),
+        ("7 days", "interval", "interval"),
+    ],
+)
+def test_a_key_is_recognized_in_a_wider_type_and_another_session(conn, run, key, old_type, new_type):
+    conn.execute(f"ALTER TABLE src ALTER id TYPE {old_type} USING NULL")
+    run(1, f"('{key}', 'a')")
+    bad = run(2, f"('{key}', '?')")
+    conn.execute(f"ALTER TABLE src ALTER id TYPE {new_type}")
+    run(3, f"('{key}', 'a')")
+    conn.execute("SET TimeZone = 'Asia/Tokyo'; SET DateStyle = 'German'; SET IntervalStyle = 'iso_8601'")
     undo(conn, bad)
-    assert timeline(conn, "id, v, extra") == ["1 a 01-"]
+    assert timeline(conn, "v") == ["a 01-"]
 
 
 def test_equal_keys_in_other_spellings(conn, run):

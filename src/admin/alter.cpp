@@ -8,6 +8,7 @@
 #include "table/adopt.h"
 #include "table/indexes.h"
 #include "table/lock.h"
+#include "table/version_id.h"
 
 extern "C" {
 #include "catalog/pg_inherits.h"

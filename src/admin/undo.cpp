@@ -136,10 +136,10 @@ pg::Columns columns_named(const table::History &history, const pg::Strings &name
     return columns;
 }
 
-KeySet find_touched_keys(Versions &versions, const PastRun &run, table::VersionId &ids) {
+KeySet find_touched_keys(Versions &versions, const PastRun &run, const table::LastingHash &hash_of) {
     KeySet touched(run.changes);
     versions.skim([&](const TupleTableSlot *key, const Period &period, NullableDatum) {
-        uint64 hash = run.needs_keys() ? ids.hash_key(key) : 0;
+        uint64 hash = run.needs_keys() ? hash_of(key) : 0;
         if (run.made(period.start, {&hash, 1}) || run.made(period.end, {&hash, 1}))
             touched.add(versions.hash(key));
     });
@@ -147,8 +147,8 @@ KeySet find_touched_keys(Versions &versions, const PastRun &run, table::VersionI
 }
 
 Tally plan(Versions &versions, const PastRun &run, Edits &edits) {
-    table::VersionId ids(versions.key.values(), versions.history.scale.type);
-    const KeySet touched = find_touched_keys(versions, run, ids);
+    const table::LastingHash hash_of(versions.key.values());
+    const KeySet touched = find_touched_keys(versions, run, hash_of);
     const pg::Columns compared = columns_named(versions.history, run.compared_columns);
     const auto equalities = compared.map([](const pg::Column &column) { return pg::Equality(column); });
 
@@ -156,7 +156,7 @@ Tally plan(Versions &versions, const PastRun &run, Edits &edits) {
     auto rewrite_key = [&](const TupleTableSlot *, std::span<Version> of_key) {
         pg::Vec<uint64> hashes;
         for (const Version &version : of_key)
-            hashes.push_once(ids.hash_key(versions.key_of(version)));
+            hashes.push_once(hash_of(versions.key_of(version)));
         // Where dbt left overlaps, the version that a run closed is the last to end.
         std::ranges::sort(of_key, {}, [](const Version &version) {
             return std::pair(version.period.end, version.period.start);

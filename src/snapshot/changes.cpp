@@ -27,9 +27,9 @@ pg::Columns insert_columns(const Definition &definition) {
 
 table::UndoRecord *begin_undo_record(const Definition &definition) {
     const Rules &rules = definition.rules;
-    auto *undo = pg::make<table::UndoRecord>(definition.key().values(), definition.history().scale.type,
-                                             definition.run_time_is_clock ? std::optional(rules.run_time)
-                                                                          : std::nullopt);
+    auto *undo = pg::make<table::UndoRecord>(definition.key().values(), definition.run_time_is_clock
+                                                                            ? std::optional(rules.run_time)
+                                                                            : std::nullopt);
     if (rules.strategy == Strategy::timestamp)
         undo->compared_columns = pg::names_of(definition.columns);
     for (const pg::Expression &entry : definition.tracked)

@@ -6,24 +6,42 @@
 #pragma once
 
 #include "pg/spool.h"
-#include "table/version_id.h"
+#include "pg/time.h"
+#include "table/key.h"
 
 namespace scd2::table {
 
 constexpr int undo_days = 30;
 
+// A hash of a key that lasts: through a dump, to another machine, and when a column is widened.
+class LastingHash {
+public:
+    explicit LastingHash(const pg::Columns &key_parts);
+    // `key` starts with the parts' values.
+    uint64 operator()(const TupleTableSlot *key) const;
+
+private:
+    struct Part {
+        Oid type;
+        FmgrInfo output;
+    };
+
+    uint64 hash_part(Part &part, Datum value, uint64 seed) const;
+
+    pg::Vec<Part> parts_;
+    FixedText fixed_text_;
+};
+
 class UndoRecord {
 public:
     // `clock_time` is the run time on the table's scale, unless the caller chose it.
-    UndoRecord(const pg::Columns &key_parts, Oid time_type, std::optional<Timestamp> clock_time);
+    UndoRecord(const pg::Columns &key_parts, std::optional<Timestamp> clock_time);
 
-    // `key` starts with the parts' values.
     void add_boundary(const TupleTableSlot *key, Timestamp time) {
         if (time != clock_time)
-            add_mark(mark(ids_.hash_key(key), time));
+            add_mark(mark(hash_(key), time));
     }
 
-    // `key_hash` comes from VersionId::hash_key().
     static uint64 mark(uint64 key_hash, Timestamp time);
 
     // Hands over the marks, as bytea values of a bounded size. read_marks() takes those apart.
@@ -38,7 +56,7 @@ private:
     void add_mark(uint64 mark);
     Datum take_part();
 
-    VersionId ids_;
+    LastingHash hash_;
     StringInfoData part_;
     pg::Spool full_parts_;
 };

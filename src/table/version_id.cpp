@@ -1,8 +1,6 @@
 #include "table/version_id.h"
 
 #include <openssl/md5.h>
-#include <xxhash.h>
-
 extern "C" {
 #include "access/transam.h"
 #include "catalog/pg_collation.h"
@@ -81,20 +79,11 @@ bool VersionId::write_parts(const TupleTableSlot *key, bool escaped) {
     return true;
 }
 
-void VersionId::write_key(const TupleTableSlot *key) {
+Datum VersionId::operator()(const TupleTableSlot *key, Timestamp valid_from) {
     fixed_text_([&] {
         if (!write_parts(key, false))
             write_parts(key, true);
     });
-}
-
-uint64 VersionId::hash_key(const TupleTableSlot *key) {
-    write_key(key);
-    return XXH3_64bits(text_.data, text_.len);
-}
-
-Datum VersionId::operator()(const TupleTableSlot *key, Timestamp valid_from) {
-    write_key(key);
     // Most versions of a run start together.
     if (std::exchange(time_, valid_from) != valid_from) {
         resetStringInfo(&time_text_);

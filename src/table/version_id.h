@@ -15,11 +15,8 @@ public:
 
     // `key` starts with the parts' values. The result is text.
     Datum operator()(const TupleTableSlot *key, Timestamp valid_from);
-    // A hash of the key's share of that text, which widening a column does not change.
-    uint64 hash_key(const TupleTableSlot *key);
 
 private:
-    void write_key(const TupleTableSlot *key);
     bool write_parts(const TupleTableSlot *key, bool escaped);
 
     pg::Vec<pg::Evaluator> texts_;
