@@ -64,6 +64,12 @@ struct OpenFields {
 // The key's parts as sort columns. Only equality matters, so text is ordered by its bytes where it can be.
 pg::Columns sortable_key(const table::Key &key);
 
+// The source rows that a finder dropped.
+struct Discarded {
+    int64 unchanged = 0;
+    int64 stale = 0;
+};
+
 class Candidates {
 public:
     Candidates(const Definition &definition, const SourceSide &source);
@@ -87,7 +93,7 @@ public:
     // Counts of everything that the finder saw.
     Impact impact;
     int64 open_count = 0;
-    int64 discarded = 0; // unchanged keys
+    Discarded discarded;
 
 private:
     void stage_key_and_columns(TupleTableSlot *staged, int first_column, pg::Row &row);

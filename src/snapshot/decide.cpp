@@ -34,7 +34,8 @@ Contest::Outcome Contest::challenge(bool same_updated_at, bool tied, bool differ
 
 KeyHistory::KeyHistory(const Rules &rules, const std::optional<OpenVersion> &open, const Past &past)
     : rules_(&rules), stored_(open), past_(past), open_(open),
-      boundary_(open ? std::optional(open->valid_from) : past.until) {}
+      boundary_(open ? std::optional(open->valid_from) : past.until),
+      last_event_(open ? delivered_until(rules, *open) : std::nullopt) {}
 
 // A log is read again and again, so what it has already delivered must do nothing.
 std::optional<Kind> KeyHistory::redelivery(const Event &event) const {
@@ -47,7 +48,7 @@ std::optional<Kind> KeyHistory::redelivery(const Event &event) const {
     else if (!stored_)
         last = std::max(past_.until, past_.last_believable);
     else if (!stored_future)
-        last = stored_->updated_at;
+        last = delivered_until(*rules_, *stored_);
     else if (rules_->strategy == Strategy::timestamp && !event.deleted && !past_.last_future)
         // Every such event left a version, so the past shows how far the log had got.
         last =
@@ -118,7 +119,7 @@ Action KeyHistory::change(Kind kind, const Event &event) {
 Action KeyHistory::apply(const Event &event) {
     if (rules_->is_log()) {
         if (event.updated_at <= rules_->believable_until)
-            last_event_ = event.updated_at;
+            raise_to(last_event_, event.updated_at);
         if (std::optional<Kind> kind = redelivery(event))
             return {*kind};
         caught_up_ = true;

@@ -27,8 +27,6 @@ struct Rules {
     bool needs_updated_at() const {
         return strategy == Strategy::timestamp || on_duplicate != OnDuplicate::error;
     }
-    // Whether updated_at can decide a row's fate, and not only date it.
-    bool compares_updated_at() const { return strategy == Strategy::timestamp || is_log(); }
     bool deletes_missing_keys() const { return hard_deletes != HardDeletes::ignore && !is_log(); }
 };
 
@@ -49,6 +47,13 @@ struct Past {
 
 // Whether the rules look at the past of a key with this open version and a source row with this updated_at.
 bool needs_past(const Rules &rules, const std::optional<OpenVersion> &open, std::optional<Time> updated_at);
+
+// A log's events up to this time are old news, whatever they say. They need not be put to KeyHistory: one at
+// this very time counts as unchanged, and an earlier one as stale.
+inline std::optional<Time> delivered_until(const Rules &rules, const OpenVersion &open) {
+    return rules.is_log() && !rules.is_future(open.updated_at) ? std::optional(open.updated_at)
+                                                               : std::nullopt;
+}
 
 // How a source row compares with the key's current version.
 enum class Difference { none, overwritable, tracked };

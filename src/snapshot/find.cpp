@@ -37,8 +37,8 @@ public:
     Matching(const Definition &definition, const RecentRows *recent, Candidates &candidates,
              pg::Progress &progress)
         : rules_(definition.rules), recent_(recent), candidates_(candidates), progress_(progress),
-          compares_time_(!recent && rules_.compares_updated_at()),
-          fingerprint_(definition, recent != nullptr), marks_(progress) {}
+          compares_time_(!recent && rules_.strategy == Strategy::timestamp && !rules_.is_log()),
+          fingerprint_(definition, recent || rules_.is_log()), marks_(progress) {}
 
     // Returns false, having changed nothing, if too many versions are recent.
     bool mark_open_versions(OpenSide &open) {
@@ -52,8 +52,13 @@ public:
             bool in_scope = live && open.in_delete_scope(row);
             bool is_recent = recent_ && recent_->is_recent_version(row);
             Mark mark = fingerprint_(row, compares_time_ ? open.updated_at(row) : 0);
-            mark.flags |= (!live || is_recent ? Mark::doubtful : 0) |
-                          (in_scope && rules_.deletes_missing_keys() ? Mark::matters_if_absent : 0);
+            if (rules_.is_log()) {
+                std::optional<Time> until = delivered_until(rules_, open.version(row));
+                mark.content[1] = until.value_or(0);
+                mark.flags |= until ? Mark::watermark : Mark::doubtful;
+            } else
+                mark.flags |= (!live || is_recent ? Mark::doubtful : 0) |
+                              (in_scope && rules_.deletes_missing_keys() ? Mark::matters_if_absent : 0);
             mark.address = open.rows().keep();
             marks_.add_open(mark);
             open_count++;
@@ -74,9 +79,10 @@ public:
     void offer_source_rows(SourceSide &source) {
         progress_.begin("reading the source");
         // If a rival turns up, a cancelled row is needed after all. Where any rival is an error, the
-        // version that it matched can stand in for it, and nothing has to be spooled.
+        // version that it matched can stand in for it, and nothing has to be spooled. Nor does a log's
+        // delivered event have rivals.
         const bool keeps =
-            marks_.spilled() || source.rows().heap() || rules_.on_duplicate != OnDuplicate::error;
+            marks_.spilled() || source.rows().heap() || rules_.on_duplicate == OnDuplicate::latest;
         source.scan([&](pg::Row &row) {
             progress_.count_row();
             candidates_.impact.source_rows++;
@@ -111,7 +117,7 @@ public:
 
 private:
     pg_attribute_always_inline Mark mark_of(const SourceSide &source, pg::Row &row) {
-        bool doubtful = source.is_deletion(row);
+        bool doubtful = !rules_.is_log() && source.is_deletion(row);
         std::optional<Time> updated_at;
         if (recent_)
             doubtful |= recent_->is_recent_row(row);
@@ -122,6 +128,8 @@ private:
             doubtful |= !updated_at && rules_.needs_updated_at();
         }
         Mark mark = fingerprint_(row, compares_time_ ? updated_at.value_or(0) : 0);
+        if (rules_.is_log())
+            mark.content[1] = updated_at.value_or(0);
         mark.flags |= doubtful ? Mark::doubtful : 0;
         return mark;
     }
@@ -159,7 +167,7 @@ const char *find_candidates(const Definition &definition, SourceSide &source, Op
     };
     RecentRows::Finding finding = recent.survey();
     if (finding == RecentRows::Finding::none_changed) {
-        candidates.discarded = candidates.impact.source_rows = recent.previous().source_count;
+        candidates.discarded.unchanged = candidates.impact.source_rows = recent.previous().source_count;
         candidates.open_count = recent.previous().open_count;
     } else if (finding == RecentRows::Finding::unusable || !match(&recent)) {
         match(nullptr);

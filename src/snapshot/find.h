@@ -2,7 +2,8 @@
 //
 // A finder only discards. It may drop a key that is certainly unchanged: one with exactly one source row,
 // an open version that is no tombstone, and no difference in any column that could make the run write.
-// It may also drop an open version that has no source row, if that absence cannot delete it.
+// It may also drop an open version that has no source row, if that absence cannot delete it,
+// and the events of a log that delivered_until() covers.
 #pragma once
 
 #include "pg/progress.h"

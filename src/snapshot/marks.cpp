@@ -108,13 +108,25 @@ void Marks::seal() {
     }
 }
 
-int64 Marks::finish_part(const Part &part, const Leftovers &leftovers) {
+bool Marks::offer_event(Mark &watermark, const Mark &event) {
+    auto until = static_cast<Time>(watermark.content[1]);
+    auto time = static_cast<Time>(event.content[1]);
+    if (((watermark.flags | event.flags) & Mark::doubtful) || watermark.content[0] != event.content[0] ||
+        time > until) {
+        watermark.flags |= Mark::contested;
+        return false;
+    }
+    (time < until ? discarded_.stale : discarded_.unchanged)++;
+    return true;
+}
+
+void Marks::finish_part(const Part &part, const Leftovers &leftovers) {
     // Splitting does not help keys whose type cannot be hashed. They are all left to be sorted.
     if (depth_ + 1 == max_depth) {
         read_marks(part.open, progress_,
                    [&](const Mark &mark) { leftovers.open_version(mark.address, false); });
         read_marks(part.source, progress_, [&](const Mark &mark) { leftovers.source_row(mark.address); });
-        return 0;
+        return;
     }
     Marks marks(progress_, depth_ + 1);
     read_marks(part.open, progress_, [&](const Mark &mark) { marks.add_open(mark); });
@@ -125,17 +137,18 @@ int64 Marks::finish_part(const Part &part, const Leftovers &leftovers) {
         else if (!marks.offer(mark))
             leftovers.source_row(mark.address);
     });
-    return marks.finish(leftovers);
+    Discarded discarded = marks.finish(leftovers);
+    discarded_.unchanged += discarded.unchanged;
+    discarded_.stale += discarded.stale;
 }
 
-int64 Marks::finish(const Leftovers &leftovers) {
-    int64 pairs = 0;
+Discarded Marks::finish(const Leftovers &leftovers) {
     for (const Part &part : std::span(parts_, parts_ ? part_count : 0))
-        pairs += finish_part(part, leftovers);
+        finish_part(part, leftovers);
     for (const Mark &mark : std::span(marks_, count_)) {
         bool cancelled = mark.flags & Mark::cancelled;
         if (cancelled && !(mark.flags & Mark::contested)) {
-            pairs++;
+            discarded_.unchanged++;
             continue;
         }
         CHECK_FOR_INTERRUPTS();
@@ -146,7 +159,7 @@ int64 Marks::finish(const Leftovers &leftovers) {
             leftovers.open_version(mark.address, cancelled && !kept);
     }
     MemoryContextDelete(context_);
-    return pairs;
+    return discarded_;
 }
 
 } // namespace scd2::snapshot

@@ -3,6 +3,7 @@
 
 #include "pg/heap_scan.h"
 #include "pg/progress.h"
+#include "snapshot/candidates.h"
 
 extern "C" {
 #include "storage/buffile.h"
@@ -16,9 +17,12 @@ struct Mark {
         doubtful = 1,          // cancels nothing, whatever its content
         matters_if_absent = 2, // an open version that a missing source row would delete
         kept = 4,              // a source row whose address is set
+        // An open version whose content is its key and then a time. It cancels any number of rows up to that
+        // time.
+        watermark = 8,
         // What has become of an open version:
-        cancelled = 8,
-        contested = 16,
+        cancelled = 16,
+        contested = 32,
     };
 
     uint64 key;
@@ -59,6 +63,8 @@ public:
         if (!open)
             return false;
         next_ = open - marks_ + 1;
+        if (open->flags & Mark::watermark)
+            return offer_event(*open, source);
         if (((open->flags | source.flags) & (Mark::doubtful | Mark::cancelled | Mark::contested)) ||
             open->content[0] != source.content[0] || open->content[1] != source.content[1]) {
             open->flags |= Mark::contested;
@@ -69,8 +75,8 @@ public:
         return true;
     }
 
-    // Reports what is left, frees everything and returns the number of pairs that cancelled.
-    int64 finish(const Leftovers &leftovers);
+    // Reports what is left, frees everything and counts the source rows that were cancelled.
+    Discarded finish(const Leftovers &leftovers);
 
 private:
     struct Part {
@@ -78,11 +84,12 @@ private:
         BufFile *source;
     };
 
+    bool offer_event(Mark &watermark, const Mark &event);
     void make_room();
     void spill(const Mark &mark, BufFile *Part::*side);
     uint32 *slot_for(uint64 key) const;
     Mark *find(uint64 key) const;
-    int64 finish_part(const Part &part, const Leftovers &leftovers);
+    void finish_part(const Part &part, const Leftovers &leftovers);
 
     pg::Progress &progress_;
     int depth_;
@@ -94,6 +101,7 @@ private:
     uint32 *slots_ = nullptr;
     uint32 slot_mask_ = 0;
     Part *parts_ = nullptr;
+    Discarded discarded_;
 };
 
 } // namespace scd2::snapshot

@@ -20,8 +20,8 @@ TupleTableSlot *take(pg::Sorter &sorter, TupleTableSlot *buffer) {
 class Merge {
 public:
     Merge(const Definition &definition, Candidates &candidates, Judge &judge, pg::Progress &progress)
-        : definition_(definition), fields_(candidates.source_fields), rows_(candidates.source_rows),
-          open_(candidates.open_versions), judge_(judge), progress_(progress),
+        : definition_(definition), fields_(candidates.source_fields), open_fields_(candidates.open_fields),
+          rows_(candidates.source_rows), open_(candidates.open_versions), judge_(judge), progress_(progress),
           key_size_(definition.key().size()), pasts_(definition, candidates, progress),
           open_buffer_(make_buffer(open_)), row_buffers_{make_buffer(rows_), make_buffer(rows_),
                                                          make_buffer(rows_)} {}
@@ -47,7 +47,7 @@ private:
             judge_.apply_absence();
         } else {
             judge_.begin(open, pasts_.of(rows_.current(), open != nullptr));
-            for (bool more = true; more;)
+            for (bool more = !open || pass_over_delivered(open); more;)
                 row_scratch_.use([&] { more = apply_next_winner(); });
         }
         judge_.end();
@@ -64,7 +64,21 @@ private:
         return open;
     }
 
-    // Returns whether the key has more rows.
+    // These two return whether the key has more rows.
+    bool pass_over_delivered(const TupleTableSlot *open) {
+        std::optional<Time> until = delivered_until(definition_.rules, open_fields_.version(open));
+        if (!until)
+            return true;
+        for (; rows_.current() && rows_.compare(open, rows_.current(), key_size_) == 0; rows_.advance()) {
+            progress_.count_row();
+            std::optional<Time> time = pg::number_in(pg::get(rows_.current(), fields_.updated_at));
+            if (time > until)
+                return true;
+            (time < until ? judge_.counts.stale : judge_.counts.unchanged)++;
+        }
+        return false;
+    }
+
     bool apply_next_winner() {
         const OnDuplicate policy = definition_.rules.on_duplicate;
         TupleTableSlot *leader = *std::ranges::find_if(
@@ -93,6 +107,7 @@ private:
 
     const Definition &definition_;
     const SourceFields &fields_;
+    const OpenFields &open_fields_;
     pg::Sorter &rows_;
     pg::Sorter &open_;
     Judge &judge_;

@@ -46,7 +46,8 @@ Outcome compare_and_write(const Call &call, const Definition &definition, const 
 
     outcome.undo = changes.undo;
     outcome.counts = judge.counts;
-    outcome.counts.unchanged += candidates.discarded;
+    outcome.counts.unchanged += candidates.discarded.unchanged;
+    outcome.counts.stale += candidates.discarded.stale;
     outcome.impact = candidates.impact;
     outcome.future_rows = judge.future_rows;
     outcome.first_future_key = judge.first_future_key;

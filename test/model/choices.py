@@ -43,7 +43,9 @@ EXTRAS = ("a", "b")
 EXTRA_TYPES = ("int2", "int4", "int8", "numeric", "text")
 EXTRA_VALUES = (1, 2, None)
 
-SOURCES = ("src", "SELECT * FROM src", "SELECT * FROM src WHERE v IS DISTINCT FROM 'hide'")
+FILTERED = "SELECT * FROM src WHERE v IS DISTINCT FROM 'hide'"
+# Only the executor can run a volatile condition.
+SOURCES = ("src", "SELECT * FROM src", FILTERED, f"{FILTERED} AND random() < 2")
 KEYS = (("id",), ("id", "shop"), ("day", "id"), ("id || '-' || shop",), ("id", "lower(shop)"))
 KEY_COLUMNS = dict(zip(KEYS, ("id", "id, shop", "day, id", "id, shop", "id, lower(shop)"), strict=True))
 PARTITIONS = {"low": "FOR VALUES FROM (0) TO (3)", "rest": "DEFAULT"}

@@ -187,7 +187,7 @@ class Run:
             life = lives.setdefault(key, Life(self, ()))
             updated_before = self.counts["updated"]
             if call.on_duplicate == "sequence":
-                life.replay([self._winner(tied) for tied in self._by_time(rows)])
+                life.replay([self._winner(tied) for tied in self._by_time(life.pass_over_delivered(rows))])
             elif call.on_duplicate == "latest":
                 life.see(self._winner(self._by_time(rows)[-1]))
             else:
@@ -260,6 +260,17 @@ class Life:
             self.run.counts["stale"] += 1
         else:
             self._take(row, moved=by_time and moment != live.updated_at)
+
+    def pass_over_delivered(self, rows):
+        """Counts the events up to the open version's own, and returns the others."""
+        last = self.stored[-1] if self.stored else None
+        if not last or last.valid_to or last.updated_at > self.run.horizon:
+            return rows
+        self.last_event = last.updated_at
+        moments = [self.run.updated_at(row) for row in rows]
+        self.run.counts["stale"] += sum(moment < last.updated_at for moment in moments)
+        self.run.counts["unchanged"] += moments.count(last.updated_at)
+        return [row for row, moment in zip(rows, moments, strict=True) if moment > last.updated_at]
 
     def replay(self, events):
         caught_up = False
