@@ -82,14 +82,20 @@ int64 insert_run(const History &history, const Run &run, const Memory &memory, c
     const UndoRecord *undo = counts.wrote() ? run.undo : nullptr;
     pg::Result logged =
         run_as_owner(plan, R"(
-        WITH run AS (
+        WITH next AS (
+            -- Logical replication brings the log, but not its sequence.
+            SELECT CASE WHEN id <= (SELECT last_run_id FROM {schema}.scd2_tables WHERE table_id = $1::uuid)
+                        THEN setval(s.tableoid, (SELECT max(last_run_id) + 1 FROM {schema}.scd2_tables))
+                        ELSE id END
+            FROM {schema}.scd2_run_log_run_id_seq AS s, nextval(s.tableoid) AS id),
+        run AS (
             INSERT INTO {schema}.scd2_run_log
                 (table_id, target_name, action, role, started_at, run_at, finished_at, created, inserted, updated,
                  deleted, overwritten, unchanged, stale, finder, schema_changes, alerts, arguments,
-                 in_effect, clock_time, compared_columns)
+                 in_effect, clock_time, compared_columns, run_id)
             VALUES ($1::uuid, $3, $4, $5, $6, $7, $8, $9, $10, $11,
                     $12, $13, $14, $15, $16, $17, $18, $19,
-                    $20, $21, $22)
+                    $20, $21, $22, (TABLE next))
             RETURNING run_id)
         INSERT INTO {schema}.scd2_tables AS t
             (table_id, target, target_name, last_run_id, logged_at, written_at, source_columns, definition, bookmark,
