@@ -122,10 +122,6 @@ TupleDesc Select::columns() const {
     return source_of(prepared_)->resultDesc;
 }
 
-List *Select::relations() const {
-    return source_of(prepared_)->relationOids;
-}
-
 PlannedStmt *Select::plan() const {
     // The plan is not a saved one, so it lives as long as the SPI connection whatever its reference count.
     return linitial_node(PlannedStmt, SPI_plan_get_cached_plan(prepared_)->stmt_list);

@@ -67,8 +67,6 @@ public:
     void keep(MemoryContext owner) const;
 
     TupleDesc columns() const;
-    // What the query reads, views and the relations behind them included.
-    List *relations() const;
     // Planning also locks the partitions that will be read.
     PlannedStmt *plan() const;
     // Runs under the active snapshot, holding no rows in memory.

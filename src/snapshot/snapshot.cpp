@@ -17,6 +17,12 @@ Outcome compare_and_write(const Call &call, const Definition &definition, const 
                           Guards &guards) {
     pg::Progress progress(definition.history().sql);
     SourceSide source(definition, queries.source);
+    // Rows are read and written without a look at their types, and the user's functions have had their say.
+    auto check_target = [&] {
+        if (definition.target.exists())
+            definition.history().check_unaltered();
+    };
+    check_target();
     OpenSide *open = definition.target.created ? nullptr : pg::make<OpenSide>(definition, queries);
     RecentRows recent(definition, source, open);
     Candidates candidates(definition, source);
@@ -36,6 +42,7 @@ Outcome compare_and_write(const Call &call, const Definition &definition, const 
 
     judge_candidates(definition, candidates, judge, progress);
     candidates.end();
+    check_target();
     guards.check_impact(candidates.impact, definition.history().sql);
 
     if (!call.dry_run && !loads)

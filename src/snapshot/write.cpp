@@ -31,7 +31,9 @@ void update_by_sql(const table::History &history, pg::Spool &rows, const pg::Str
     pg::Result result = pg::run(pg::fill(R"(
         UPDATE {table} AS t SET {assignments}
         FROM scd2_changes AS c
-        WHERE t.ctid OPERATOR(pg_catalog.=) c.tid AND t.tableoid OPERATOR(pg_catalog.=) c.table_oid)",
+        WHERE t.ctid OPERATOR(pg_catalog.=) c.tid AND t.tableoid OPERATOR(pg_catalog.=) c.table_oid
+          -- After waiting for a concurrent update, older servers do not recheck the condition of a TID scan.
+          AND (t.ctid OPERATOR(pg_catalog.=) c.tid) IS TRUE)",
                                          {{"table", history.sql}, {"assignments", pg::join(assignments)}}));
     check_all_written(history, result.count, rows.size());
 }

@@ -119,6 +119,19 @@ pg::Columns History::columns() const {
     return result;
 }
 
+void History::check_unaltered() const {
+    Relation relation = try_relation_open(relid, NoLock);
+    pg::Columns now = relation ? pg::columns_of(RelationGetDescr(relation)) : pg::Columns();
+    if (relation)
+        relation_close(relation, NoLock);
+    if (!std::ranges::equal(now, all_columns, [](const pg::Column &a, const pg::Column &b) {
+            return a.type == b.type && pg::same(a.name, b.name);
+        }))
+        ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+                errmsg("%s was altered or dropped during the run", sql),
+                errhint("A function that the run calls must leave the table alone."));
+}
+
 const pg::Column *History::column(Meta meta) const {
     int position = pg::find_column(all_columns, layout.meta[meta]);
     return position < 0 ? nullptr : &all_columns[position];

@@ -28,6 +28,9 @@ struct History {
     // Null only for Meta::is_deleted, until tombstones are turned on. Before takeover, the time columns
     // may be dates, or differ in type.
     const pg::Column *column(Meta meta) const;
+    // Raises 55006 if the table no longer has all_columns. Its lock does not keep out this backend's
+    // functions.
+    void check_unaltered() const;
     Key key(const char *given = nullptr) const { return Key::resolve(layout, given, columns(), "t", sql); }
 
     // These mean the same under any search_path. Without an alias, columns are not qualified.
