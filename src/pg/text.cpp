@@ -50,8 +50,11 @@ const char *column_sql(const char *alias, const char *name) {
 }
 
 const char *relation_sql(Oid relid) {
-    return quote_qualified_identifier(get_namespace_name_or_temp(get_rel_namespace(relid)),
-                                      get_rel_name(relid));
+    const char *name = get_rel_name(relid);
+    if (!name)
+        ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
+                errmsg("relation with OID %u does not exist", relid));
+    return quote_qualified_identifier(get_namespace_name_or_temp(get_rel_namespace(relid)), name);
 }
 
 const char *type_sql(Oid type, int32 typmod) {
