@@ -40,6 +40,7 @@ Outcome compare_and_write(const Call &call, const Definition &definition, const 
     if (open)
         open->rows().end();
 
+    check_target();
     judge_candidates(definition, candidates, judge, progress);
     candidates.end();
     check_target();
