@@ -53,3 +53,10 @@ def conn(database):
     """A superuser's connection to `database`, in autocommit mode."""
     with database.connect() as conn:
         yield conn
+
+
+@pytest.fixture(scope="module")
+def module_conn(cluster):
+    """Like `conn`, but shared by a file's tests, for those that are many and small."""
+    with fresh_database(cluster) as database, database.connect() as conn:
+        yield conn

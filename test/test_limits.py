@@ -1,0 +1,89 @@
+"""The limits that docs/guarantees.md states: each can be reached, and none passed."""
+
+import psycopg
+import pytest
+
+from harness.database import value
+from support.history import assert_sound, refused, run
+
+
+def columns(count, text="1"):
+    return "SELECT " + ", ".join(f"{text}::smallint AS c{number}" for number in range(count))
+
+
+def names(count):
+    return [f"c{number}" for number in range(count)]
+
+
+def noise(length):
+    """Bytes that do not compress."""
+    return f"""(SELECT substr(string_agg(sha256(int4send(n)), ''), 1, {length})
+                FROM generate_series(0, {length} / 32) AS n)"""
+
+
+def test_columns_key_parts_and_order_by_together(conn):
+    call = {
+        "key": names(31),
+        "order_by": [f"-{name}" for name in names(16)],
+        "on_duplicate": "latest",
+        "updated_at": "date '2024-01-01' + c1594",
+        "first_valid_from": "-infinity",
+        "deleted_when": "c0 = 0",
+        "delete_scope": "c0 > 0",
+        "hard_deletes": "new_record",
+    }
+    assert run(conn, columns(1595), **call) == {"inserted": 1}
+    assert run(conn, columns(1594) + ", 2::smallint AS c1594", **call) == {"updated": 1}
+    assert run(conn, columns(1595, "2"), **call) == {"inserted": 1, "deleted": 1}
+    assert_sound(conn, "c0")
+
+    refused(conn, "54011", "1595", source=columns(1596), target="other", key="c0")
+    refused(conn, "54011", "31", source=columns(32), target="other", key=names(32))
+    refused(conn, "22023", "16", source=columns(1595), **call | {"order_by": names(17)})
+
+
+def test_added_columns_count_towards_the_limit(conn):
+    run(conn, columns(1595), key="c0")
+    for dry_run in (False, True):
+        refused(
+            conn, "54011", "1595", source="SELECT 1::smallint AS c0, 1 AS extra", key="c0", dry_run=dry_run
+        )
+
+
+@pytest.mark.parametrize("target", ["new", "existing"])
+@pytest.mark.parametrize("dry_run", [False, True])
+@pytest.mark.parametrize("length", [2401, 100_000])
+def test_a_key_that_is_too_long(conn, target, dry_run, length):
+    run(conn, "SELECT bytea 'a' AS id", "existing")
+    refused(
+        conn,
+        "54000",
+        "(id)=(",
+        "2400",
+        source=f"SELECT {noise(length)} AS id",
+        target=target,
+        dry_run=dry_run,
+    )
+
+
+def test_the_longest_keys(conn):
+    assert run(conn, f"SELECT {noise(2396)} AS id") == {"inserted": 1}
+    assert run(conn, "SELECT convert_to(repeat('compressible', 5000), 'UTF8') AS id") == {"inserted": 1}
+    # As much padding as a key can have.
+    parts = ", ".join(f"{noise(141)} AS c{2 * n}, 1::bigint AS c{2 * n + 1}" for n in range(15))
+    assert run(conn, f"SELECT {parts}, NULL::int AS c30", "padded", names(31)) == {"inserted": 1}
+
+
+def test_a_hash_of_a_long_value_can_be_the_key(conn):
+    assert run(conn, f"SELECT {noise(100_000)} AS id", key="md5(id)") == {"inserted": 1}
+
+
+def test_an_enormous_list_is_refused_in_little_memory(conn):
+    refused(conn, "22023", "more entries", source="SELECT 1 AS id", cols="id+1," * 50_000)
+    peak = value(conn, r"SELECT substring(pg_read_file('/proc/self/status') FROM 'VmHWM:\s*(\d+)')::int")
+    assert peak < 200 * 1024
+
+
+def test_an_expression_that_is_too_deep_is_an_error(conn):
+    with pytest.raises(psycopg.Error, match=r"stack depth|memory exhausted"):
+        run(conn, "SELECT 1 AS id", key="id" + "+1" * 100_000)
