@@ -130,7 +130,12 @@ class Cluster:
 
     def run_as_server(self, program: str, *arguments: str | Path) -> str:
         """Run one of the installation's programs as the owner of the data directory."""
-        return run(self.installation.bindir / program, *arguments, cwd=self.directory, **server_account())
+        environment = os.environ.copy()
+        # AddressSanitizer's runtime has to be loaded before the server's own libraries.
+        if preload := environment.get("SCD2_SERVER_PRELOAD"):
+            environment["LD_PRELOAD"] = preload
+        path = self.installation.bindir / program
+        return run(path, *arguments, cwd=self.directory, env=environment, **server_account())
 
     def _pg_ctl(self, *arguments: str | Path) -> None:
         self.run_as_server("pg_ctl", "-D", self.data, "--timeout=300", *arguments)
