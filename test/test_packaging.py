@@ -23,15 +23,24 @@ def test_every_object_has_a_comment(conn):
     assert [name for name, comment in comments.items() if not comment] == []
 
 
-def test_the_install_scripts_pass_pgspot():
-    # A SET clause would stop these from being inlined, and their bodies name no object.
-    inlined = [
-        "scd2_current(target anyelement)",
-        "scd2_as_of(target anyelement,at scd2_time)",
-        "scd2_between(target anyelement,since scd2_time,until scd2_time)",
-    ]
-    options = [f"--proc-without-search-path={function}" for function in inlined]
-    assert "Errors: 0 Warnings: 0 Unknown: 0" in run("pgspot", *options, *CHECKOUT.glob("scd2--*.sql"))
+def test_the_install_scripts_pass_pgspot(conn):
+    report = run("pgspot", "--ignore=PS005", *CHECKOUT.glob("scd2--*.sql"))
+    assert "Errors: 0 Warnings: 0 Unknown: 0" in report
+
+    # PS005 asks for a fixed search_path, which would stop the lookups from being inlined. They are safe
+    # without one as long as their bodies name no object.
+    bodies = rows(
+        conn,
+        """
+        SELECT prosrc FROM pg_proc p JOIN pg_language l ON l.oid = prolang
+        WHERE p.oid IN (SELECT objid FROM pg_depend WHERE deptype = 'e' AND refobjid = (
+                  SELECT oid FROM pg_extension WHERE extname = 'scd2'))
+          AND lanname NOT IN ('c', 'internal') AND proconfig IS NULL
+        """,
+    )
+    assert bodies
+    for (body,) in bodies:
+        assert re.fullmatch(r"/\*[\w ]+\*/ SELECT \$1 AS \w+(, \$\d)*", body)
 
 
 def test_installing_uses_nothing_from_the_schema_and_changes_no_setting(conn):
