@@ -203,3 +203,20 @@ def test_no_search_path_redirects_it(conn, action):
     for statement in [CHANGES[action], *READS, "TABLE scd2_runs", "TABLE scd2_status"]:
         conn.execute(statement)
     assert contents(conn) != before
+
+
+def test_it_all_works_under_a_publication_of_all_tables(conn):
+    conn.execute("CREATE PUBLICATION everything FOR ALL TABLES")
+    for statement in CHANGES.values():
+        conn.execute(statement)
+    assert conn.execute("DELETE FROM snap_before_repair").rowcount == 1
+
+
+def test_a_long_call_reports_its_progress(conn):
+    role = new_role(conn, "reader")
+    conn.execute(f"GRANT SELECT ON snap TO {role}; ALTER TABLE snap ENABLE ROW LEVEL SECURITY")
+    conn.execute(f"CREATE POLICY slow ON snap USING (pg_sleep(0.65) IS NOT NULL); SET ROLE {role}")
+    notices = []
+    conn.add_notice_handler(lambda notice: notices.append(notice.message_primary))
+    call(conn, "scd2_stats", "snap")
+    assert notices[0].startswith("public.snap: sorting versions, ")
