@@ -67,15 +67,15 @@ public:
     void each_key(const Wanted &wanted,
                   pg::Callback<void(const TupleTableSlot *key, std::span<Version>)> handler);
 
-    // Equal keys have equal hashes.
-    uint64 hash(const TupleTableSlot *key) const;
+    // These take a row that starts with a key. Equal keys have equal hashes.
+    uint64 hash(const TupleTableSlot *row) const;
     // False if a part's type has no hash function, so that different keys may all have one hash.
     bool hash_tells_keys_apart() const;
     // The key as this version spells it, valid until the next call.
     const TupleTableSlot *key_of(const Version &version) const;
-    bool is_null(const TupleTableSlot *key) const;
+    bool is_null(const TupleTableSlot *row) const;
     // An object from each part's name to its value.
-    NullableDatum json(const TupleTableSlot *key) const;
+    NullableDatum json(const TupleTableSlot *row) const;
     // "[start, end)"
     const char *describe(const Period &period) const;
 
