@@ -312,9 +312,10 @@ CREATE TABLE @extschema@.scd2_tables (
     alerts text[] NOT NULL,
     alerted_at timestamptz[] NOT NULL
 );
+CREATE INDEX ON scd2_tables (target);
 COMMENT ON TABLE scd2_tables IS 'what the last run on each history table left for the next';
 
-CREATE FUNCTION scd2_may_read(regclass) RETURNS boolean LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME';
+CREATE FUNCTION scd2_may_read(regclass) RETURNS boolean LANGUAGE c STABLE STRICT COST 10 AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION scd2_may_read IS 'whether you may read all rows and columns of a table; NULL if it is gone';
 
 CREATE FUNCTION scd2_chart(bigint[]) RETURNS text LANGUAGE c STABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME';
@@ -350,8 +351,8 @@ SELECT c.conrelid::regclass AS target, t.snapshot_id AS last_run_id, t.snapshot_
           END AS alerts
 FROM pg_constraint c
 -- A table that was taken over anew has a row for each of its layouts.
-LEFT JOIN (SELECT DISTINCT ON (target::oid) * FROM @extschema@.scd2_tables ORDER BY target::oid, last_run_id DESC) t
-    ON t.target::oid = c.conrelid,
+LEFT JOIN LATERAL (SELECT * FROM @extschema@.scd2_tables WHERE target::oid = c.conrelid
+                   ORDER BY last_run_id DESC LIMIT 1) t ON true,
 LATERAL (SELECT clock_timestamp() - t.snapshot_at AS age,
                 justify_hours(t.usual_interval::float8 * interval '1 microsecond') AS usual_interval) usual
 WHERE c.conname = 'scd2_layout' AND c.coninhcount = 0::smallint AND @extschema@.scd2_may_read(c.conrelid);
