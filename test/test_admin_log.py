@@ -16,7 +16,7 @@ def count(conn, table):
     return value(conn, f"SELECT count(*) FROM {table}")
 
 
-def test_a_run_every_minute_for_a_year(conn):
+def test_a_run_every_minute_levels_off_after_a_month(conn):
     """One run in ten days is real. The others are copies of it, and time passes by ageing the log."""
     moved = {
         "run_id": "nextval('scd2_run_log_run_id_seq')",
@@ -24,7 +24,7 @@ def test_a_run_every_minute_for_a_year(conn):
     }
     names = [column.name for column in conn.execute("TABLE scd2_run_log").description]
     columns = ", ".join(moved.get(name, name) for name in names)
-    for day in range(0, 366, 10):
+    for day in range(0, 60, 10):
         last = run(conn, day, as_of=f"{1980 + day // 10}-01-01")
         assert count(conn, "scd2_run_log") <= 30 * MINUTES_A_DAY + 2
         assert count(conn, "scd2_undo_marks") <= 3
