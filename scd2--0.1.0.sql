@@ -39,7 +39,7 @@ COMMENT ON CAST (varchar[] AS scd2_list) IS 'a spelling of a list';
 COMMENT ON CAST (name[] AS scd2_list) IS 'a spelling of a list';
 
 CREATE TYPE @extschema@.scd2_time;
-CREATE FUNCTION scd2_time_in(cstring) RETURNS scd2_time LANGUAGE internal IMMUTABLE STRICT PARALLEL SAFE AS 'textin';
+CREATE FUNCTION scd2_time_in(cstring) RETURNS scd2_time LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME';
 CREATE FUNCTION scd2_time_out(scd2_time) RETURNS cstring LANGUAGE internal IMMUTABLE STRICT PARALLEL SAFE AS 'textout';
 CREATE FUNCTION scd2_time_recv(internal) RETURNS scd2_time LANGUAGE internal STABLE STRICT PARALLEL SAFE AS 'textrecv';
 CREATE TYPE @extschema@.scd2_time (
@@ -245,6 +245,56 @@ COMMENT ON FUNCTION scd2_check_period IS 'internal: whether a period holds any m
 CREATE FUNCTION scd2_denied(anyelement, regclass) RETURNS anyelement
     LANGUAGE c STABLE PARALLEL SAFE AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION scd2_denied IS 'internal: stands for a column that the caller may not read';
+
+-- What a run has Citus's workers do
+
+CREATE FUNCTION scd2_row_text(record) RETURNS text LANGUAGE c STABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION scd2_row_text IS 'internal: a row as text that does not depend on settings';
+
+CREATE FUNCTION scd2_text_rows(text[]) RETURNS SETOF record LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION scd2_text_rows IS 'internal: the rows that such texts stand for';
+
+CREATE FUNCTION scd2_on_scale(value "any", scale anyelement, zone text, what text) RETURNS anyelement
+    LANGUAGE c STABLE PARALLEL SAFE AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION scd2_on_scale IS 'internal: a time in the type of a history table''s time columns';
+
+CREATE FUNCTION scd2_first_valid_from(run_time anyelement, believable_until anyelement, updated_at anyelement,
+                                      first_valid_from anyelement) RETURNS anyelement
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION scd2_first_valid_from IS 'internal: the dbt_valid_from of a key''s first version';
+
+CREATE FUNCTION scd2_first_updated_at(run_time anyelement, believable_until anyelement, updated_at anyelement,
+                                      first_valid_from anyelement) RETURNS anyelement
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION scd2_first_updated_at IS 'internal: the dbt_updated_at of a key''s first version';
+
+CREATE FUNCTION scd2_version_id(valid_from anyelement, VARIADIC key "any") RETURNS text
+    LANGUAGE c STABLE PARALLEL SAFE AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION scd2_version_id IS 'internal: the dbt_scd_id of a version';
+
+CREATE FUNCTION scd2_undo_mark(valid_from anyelement, VARIADIC key "any") RETURNS bigint
+    LANGUAGE c STABLE PARALLEL SAFE AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION scd2_undo_mark IS 'internal: what the run log keeps of a version, for scd2_undo';
+
+CREATE FUNCTION scd2_shard_id(shard oid) RETURNS oid LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION scd2_shard_id IS 'internal: the id that Citus gave a shard, from its tableoid';
+
+CREATE FUNCTION scd2_refuse_in_doubt(target text, shards text[]) RETURNS boolean
+    LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION scd2_refuse_in_doubt IS 'internal: fails if a prepared transaction has written these shards';
+
+-- A lookup whose planning loads the library is planned too late for Citus to see the table: see
+-- src/lookup/shards.h. It becomes a call of this function, which plans it again.
+CREATE FUNCTION scd2_plan_again(target anyelement, VARIADIC times scd2_time[]) RETURNS SETOF anyelement
+    LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    CASE pg_catalog.cardinality(times)
+    WHEN 0 THEN RETURN QUERY SELECT * FROM @extschema@.scd2_current($1);
+    WHEN 1 THEN RETURN QUERY SELECT * FROM @extschema@.scd2_as_of($1, $2[1]);
+    ELSE RETURN QUERY SELECT * FROM @extschema@.scd2_between($1, $2[1], $2[2]);
+    END CASE;
+END $$;
+COMMENT ON FUNCTION scd2_plan_again IS 'internal: a lookup on a table in shards, in a connection''s first query';
 
 -- The run log
 --

@@ -1,5 +1,6 @@
 // Loading the library, and the casts behind the argument types.
 #include "lookup/inline.h"
+#include "lookup/shards.h"
 #include "pg/time.h"
 #include "snapshot/recent_rows.h"
 
@@ -17,6 +18,12 @@ void _PG_init(void) { // NOLINT(bugprone-reserved-identifier)
                              true, PGC_USERSET, 0, nullptr, nullptr, nullptr);
     MarkGUCPrefixReserved("scd2");
     scd2::lookup::install_inlining_hook();
+    scd2::lookup::install_early_inlining_hook();
+}
+
+// Being ours, and not the server's, it loads the library before the query is planned. Citus needs that.
+SQL_FUNCTION(scd2_time_in) {
+    return textin(fcinfo);
 }
 
 // The text of an array or a time, the same in every session.

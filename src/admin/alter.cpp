@@ -8,6 +8,7 @@
 #include "table/adopt.h"
 #include "table/indexes.h"
 #include "table/lock.h"
+#include "table/shards.h"
 #include "table/version_id.h"
 
 extern "C" {
@@ -119,12 +120,15 @@ public:
 
         table::Key key = history_.key();
         table::drop_open_indexes(history_, key);
-        int64 changed = pg::run(pg::fill("UPDATE {table} SET {valid_to} = {end} WHERE {open}",
-                                         {{"table", history_.sql},
-                                          {"valid_to", history_.meta_sql(Meta::valid_to)},
-                                          {"end", end ? history_.scale.sql(*end) : "NULL"},
-                                          {"open", history_.is_open_sql()}}))
-                            .count;
+        int64 changed = 0;
+        table::portably(history_, [&] {
+            changed = pg::run(pg::fill("UPDATE {table} SET {valid_to} = {end} WHERE {open}",
+                                       {{"table", history_.sql},
+                                        {"valid_to", history_.meta_sql(Meta::valid_to)},
+                                        {"end", end ? history_.scale.sql(*end) : "NULL"},
+                                        {"open", history_.is_open_sql()}}))
+                          .count;
+        });
         const char *new_end = end ? history_.scale.text(*end) : nullptr;
         report("valid_to_current", std::exchange(history_.layout.valid_to_current, new_end), new_end,
                changed);
@@ -168,6 +172,7 @@ public:
         const table::Key key = table::Key::parse(list, history_.columns(), "t");
         if (key.same_as(old_key))
             return;
+        table::check_distribution(history_, key);
         table::drop_indexes(history_, old_key);
         int64 changed = rewrite("key", key, {}, [](std::span<Version> versions, Retime retime) {
             for (const Version &version : versions)

@@ -14,7 +14,11 @@ table::History open_target(const pg::Arguments &arguments, AclMode rights,
     check_given(arguments, 0, "target");
     Oid relid = DatumGetObjectId(arguments.value(0).value_or(0));
     table::lock_for_writing(relid, rights);
-    return table::History::describe(relid, options);
+    table::History history = table::History::describe(relid, options);
+    // No snapshot here keeps a worker's rows in their places, so nobody else may move them.
+    if (history.distribution && rights != ACL_NO_RIGHTS)
+        pg::run(psprintf("LOCK TABLE %s IN EXCLUSIVE MODE", history.sql));
+    return history;
 }
 
 void check_adopted(const table::History &history) {

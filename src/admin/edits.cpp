@@ -35,11 +35,15 @@ pg::Columns change_columns(const table::History &history) {
 }
 
 // Runs a statement that must write a row for each of `edits`, which it reads as `e`.
-void write(const table::History &history, const pg::Spool &edits, const char *sql) {
+void write(const table::History &history, pg::Spool &edits, const char *sql) {
     if (edits.size() == 0)
         return;
+    if (history.distribution && history.distribution->replicated)
+        ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+                errmsg("single versions of %s cannot be edited while Citus replicates it", history.sql),
+                errhint("Call undistribute_table() first, and distribute the table again afterwards."));
     edits.expose("e");
-    if (pg::run(sql).count != edits.size())
+    if ((history.distribution ? citus::run_over(edits, "e", sql) : pg::run(sql).count) != edits.size())
         ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
                 errmsg("some versions in %s could not be edited", history.sql),
                 errdetail("Another transaction changed them, or a trigger or policy withheld them."),
@@ -93,30 +97,38 @@ pg::Strings Edits::assignments() const {
     });
 }
 
-void Edits::copy_into(const char *table) const {
-    for (const pg::Spool *edits : {&removals_, &changes_, &donations_})
+void Edits::copy_into(const char *table) {
+    for (pg::Spool *edits : {&removals_, &changes_, &donations_})
         write(history_, *edits,
               pg::fill("INSERT INTO {copy} SELECT t.* FROM {table} t JOIN e ON {match}",
                        {{"copy", table},
                         {"table", history_.sql},
-                        {"match", Address::match_sql("t", "e", "version")}}));
+                        {"match", Address::match_sql(history_, "t", "e", "version")}}));
 }
 
 void Edits::apply(const pg::Columns &donated) {
     pg::Strings donations = assignments();
-    for (const pg::Column &column : donated)
-        donations.push(psprintf("%s = %s", quote_identifier(column.name), pg::column_sql("d", column.name)));
-    auto run = [&](const pg::Spool &edits, const char *statement) {
+    const char *donor = Address::match_sql(history_, "d", "e", "donor");
+    for (const pg::Column &column : donated) {
+        const char *given = pg::column_sql("d", column.name);
+        // A donor has the same key. Citus must be told that it is in the same shard.
+        if (history_.distribution && pg::same(history_.distribution->column, column.name))
+            donor = psprintf("%s AND %s", donor,
+                             citus::joinable_equal_sql(column.type, given, pg::column_sql("t", column.name)));
+        else
+            donations.push(psprintf("%s = %s", quote_identifier(column.name), given));
+    }
+    auto run = [&](pg::Spool &edits, const char *statement) {
         write(history_, edits,
               pg::fill(statement, {{"table", history_.sql},
-                                   {"match", Address::match_sql("t", "e", "version")},
-                                   {"donor", Address::match_sql("d", "e", "donor")},
+                                   {"match", Address::match_sql(history_, "t", "e", "version")},
+                                   {"donor", donor},
                                    {"donations", pg::join(donations)},
                                    {"changes", pg::join(assignments())}}));
     };
     // A version can be reopened only once the open one has gone.
     run(removals_, "DELETE FROM {table} t USING e WHERE {match}");
-    run(donations_, "UPDATE {table} t SET {donations} FROM e JOIN {table} d ON {donor} WHERE {match}");
+    run(donations_, "UPDATE {table} t SET {donations} FROM e, {table} d WHERE {donor} AND {match}");
     run(changes_, "UPDATE {table} t SET {changes} FROM e WHERE {match}");
 }
 

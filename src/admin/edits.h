@@ -28,7 +28,7 @@ public:
     int64 changed() const { return changes_.size() + donations_.size(); }
 
     // Copies the versions that are about to be edited into a table with the same columns.
-    void copy_into(const char *table) const;
+    void copy_into(const char *table);
     // Raises 40001 if any of them has been edited since it was read. `donated` are the columns that a donor
     // gives.
     void apply(const pg::Columns &donated = {});

@@ -1,6 +1,7 @@
 // scd2_prune().
 #include "admin/call.h"
 #include "table/lock.h"
+#include "table/shards.h"
 
 namespace scd2::admin {
 namespace {
@@ -20,9 +21,11 @@ int64 prune(FunctionCallInfo call) {
                   {"valid_to", history.meta_sql(table::Meta::valid_to)},
                   {"before", history.scale.sql(history.scale.parse(arguments.text(1), "before"))},
                   {"open", history.is_open_sql()}});
-    int64 removed = dry_run
-                        ? pg::run(psprintf("SELECT pg_catalog.count(*) %s", ended)).number(0, 0).value_or(0)
-                        : pg::run(psprintf("DELETE %s", ended)).count;
+    int64 removed = 0;
+    table::portably(history, [&] {
+        removed = dry_run ? pg::run(psprintf("SELECT pg_catalog.count(*) %s", ended)).number(0, 0).value_or(0)
+                          : pg::run(psprintf("DELETE %s", ended)).count;
+    });
     logged.finish(0, removed);
     return removed;
 }

@@ -44,6 +44,10 @@ void fill(TupleTableSlot *row, const NullableDatum *values) {
         pg::set(row, i, values[i]);
 }
 
+void with_settings(pg::Callback<void()> body) {
+    pg::with_fixed_settings([&] { citus::in_database_encoding(body); });
+}
+
 } // namespace
 
 void KeySet::add(uint64 hash) {
@@ -134,7 +138,7 @@ Period Versions::period_in(const TupleTableSlot *row) const {
 
 void Versions::skim(pg::Callback<void(const TupleTableSlot *, const Period &, NullableDatum)> handler) {
     progress.begin("reading versions");
-    pg::with_fixed_settings([&] {
+    with_settings([&] {
         pg::Select(select_sql({})).stream([&](TupleTableSlot *row) {
             progress.count_row();
             slot_getallattrs(row);
@@ -166,11 +170,11 @@ void Versions::each_key(const Wanted &wanted,
     for (const pg::Column &column : wanted.columns)
         more.push(pg::column_sql("t", column.name));
     if (wanted.addresses)
-        more.push(Address::select_sql("t"));
+        more.push(Address::select_sql(history, "t"));
 
     progress.begin("sorting versions");
     pg::Sorter *sorter = nullptr;
-    pg::with_fixed_settings([&] {
+    with_settings([&] {
         pg::Select select(select_sql(more));
         sorter = pg::make<pg::Sorter>(pg::columns_of(select.columns()), key.size(), maintenance_work_mem / 2);
         select.stream([&](TupleTableSlot *row) {

@@ -3,6 +3,7 @@
 #include "lookup/period.h"
 #include "lookup/stream.h"
 #include "lookup/timeline.h"
+#include "table/shards.h"
 
 extern "C" {
 #include "utils/datum.h"
@@ -50,9 +51,10 @@ pg::Select prepare(Source &source, std::optional<pg::Select> &kept, const Parame
 // Reading the index backwards from the moment finds the version at once, however many the key has.
 pg::Select select_version(const Source &source, const char *matches_key, List *trees) {
     return {pg::fill(R"(
-        SELECT pg_catalog.to_jsonb(t.*) FROM {table} AS t WHERE {matches_key} AND {valid}
+        SELECT {row} FROM {table} AS t WHERE {matches_key} AND {valid}
         ORDER BY {start} DESC LIMIT 1)",
-                     {{"table", source.history.sql},
+                     {{"row", source.history.distribution ? source.row_sql() : "pg_catalog.to_jsonb(t.*)"},
+                      {"table", source.history.sql},
                       {"matches_key", matches_key},
                       {"valid", is_valid_at_sql(source, psprintf("$%d", list_length(trees)))},
                       {"start", source.history.meta_sql(table::Meta::valid_from, "t")}}),
@@ -119,9 +121,18 @@ void add_life(Source &source, const Parameters &key, Output &output) {
         });
     };
     source.key().fixed_text([&] {
-        versions.stream([&](TupleTableSlot *row) { timeline.add(row, step); }, key);
+        table::portably(source.history,
+                        [&] { versions.stream([&](TupleTableSlot *row) { timeline.add(row, step); }, key); });
         timeline.finish(step);
     });
+}
+
+Datum row_to_jsonb(const Source &source, Datum row) {
+    pg::Columns column{{"row", get_rel_type_id(source.history.relid)}};
+    TupleTableSlot *slot = pg::make_virtual_slot(pg::descriptor_of(column));
+    pg::set(slot, 0, pg::present(row));
+    JsonbValue json = ToJson(column, 0)(slot);
+    return JsonbPGetDatum(JsonbValueToJsonb(&json));
 }
 
 Parameters key_argument(const Source &source, FunctionCallInfo fcinfo) {
@@ -146,16 +157,21 @@ SQL_FUNCTION(scd2_lookup) {
             prepare(source, source.version_by_key, parameters,
                     [&](const char *key, List *trees) { return select_version(source, key, trees); });
         source.key().fixed_text([&] {
-            select.stream(
-                [&](TupleTableSlot *row) {
-                    slot_getallattrs(row);
-                    MemoryContext outer = MemoryContextSwitchTo(caller);
-                    found = datumCopy(pg::get(row, 0).value, false, -1);
-                    MemoryContextSwitchTo(outer);
-                },
-                parameters);
+            table::portably(source.history, [&] {
+                select.stream(
+                    [&](TupleTableSlot *row) {
+                        slot_getallattrs(row);
+                        MemoryContext outer = MemoryContextSwitchTo(caller);
+                        found = datumCopy(pg::get(row, 0).value, false, -1);
+                        MemoryContextSwitchTo(outer);
+                    },
+                    parameters);
+            });
         });
     });
+    // A worker would have written the times in its own zone.
+    if (found && source.history.distribution)
+        found = row_to_jsonb(source, found);
     fcinfo->isnull = !found;
     return found;
 }

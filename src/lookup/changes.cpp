@@ -85,7 +85,7 @@ protected:
     Report(FunctionCallInfo call, Output &output, const char *condition, Order order)
         : source_(Source::of_row_type(get_fn_expr_argtype(call->flinfo, 0))),
           window_(source_, pg::Arguments(call)), output_(output), timeline_(source_),
-          versions_(versions_sql(source_, window_.sql(condition), order), key_trees(source_)),
+          versions_(source_.read(versions_sql(source_, window_.sql(condition), order), key_trees(source_))),
           names_(timeline_.columns().map(
               [](const pg::Column &column) { return CStringGetTextDatum(column.name); })),
           changed_(pg::allocate<Datum>(names_.size())) {}

@@ -1,6 +1,7 @@
 #include "lookup/inline.h"
 
 #include "lookup/period.h"
+#include "lookup/shards.h"
 #include "table/extension.h"
 
 extern "C" {
@@ -75,12 +76,23 @@ Query *select_versions(const Source &source, const pg::Vec<Oid> &types, const ch
     return query;
 }
 
+Query *plan_again(const Source &source, const pg::Vec<Oid> &types) {
+    constexpr std::array times{"", "$2", "$2, $3"};
+    return analyze(
+        pg::fill(
+            "SELECT * FROM {extension}.scd2_plan_again($1, VARIADIC ARRAY[{times}]::{extension}.scd2_time[])",
+            {{"extension", source.extension}, {"times", times[types.size() - 1]}}),
+        types);
+}
+
 // The parameters are the table and up to two times.
 Query *versions_query(const pg::Vec<Oid> &types) {
     Source &source = Source::of_row_type(types[0]);
     if (types.size() > 3 ||
         !std::all_of(types.begin() + 1, types.end(), [&](Oid type) { return type == source.time_type; }))
         elog(ERROR, "unexpected parameters in a placeholder");
+    if (source.history.distribution && !is_inlining_early())
+        return plan_again(source, types);
     if (pg_class_aclcheck(source.history.relid, GetUserId(), ACL_SELECT) != ACLCHECK_OK)
         return select_versions(source, types, readable_columns_sql(source));
 

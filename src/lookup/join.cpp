@@ -20,7 +20,7 @@ const char *instant_sql(const Source &side, table::Meta column) {
 
 } // namespace
 
-const char *side_sql(const Source &side, const char *more) {
+const char *side_sql(const Source &side, const char *more, const char *table) {
     // A period is tested after conversion, which can invert one that starts in the hour that clocks skip.
     return pg::fill(R"(
         SELECT {start} AS "scd2 start", CASE WHEN {open} THEN 'infinity' ELSE {end} END AS "scd2 end",
@@ -31,7 +31,7 @@ const char *side_sql(const Source &side, const char *more) {
                      {"end", instant_sql(side, table::Meta::valid_to)},
                      {"row", side.row_sql()},
                      {"more", more},
-                     {"table", side.history.sql},
+                     {"table", table ? table : side.history.sql},
                      {"live", is_live_sql(side)}});
 }
 

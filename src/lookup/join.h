@@ -53,7 +53,7 @@ private:
 };
 
 // The query for one side's versions: "scd2 start", "scd2 end" and "scd2 row", and then `more` columns.
-const char *side_sql(const Source &side, const char *more);
+const char *side_sql(const Source &side, const char *more, const char *table = nullptr);
 
 // For equalities, when b fits in memory. Otherwise it returns null.
 Producer *join_by_hash(const Join &join);

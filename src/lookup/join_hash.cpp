@@ -84,7 +84,7 @@ pg::Cursor read_side(const Source &source, const pg::Vec<Equation> &equations, S
         operands = lappend(operands, equation.operands[side]);
         outputs.push(psprintf("$%d", list_length(operands)));
     }
-    return {side_sql(source, pg::join(outputs)), operands};
+    return source.read(side_sql(source, pg::join(outputs)), operands);
 }
 
 // The versions of b, in order of their operands' hash and then of time.

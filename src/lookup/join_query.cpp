@@ -116,6 +116,13 @@ private:
     StringInfoData row_;
 };
 
+// Citus's workers can neither number a table's rows nor join on any condition, so it is gathered first.
+const char *gathered_sql(const Source &side) {
+    return side.history.distribution
+               ? psprintf("(WITH gathered AS MATERIALIZED (TABLE %s) TABLE gathered)", side.history.sql)
+               : side.history.sql;
+}
+
 const char *matches_sql(const Join &join) {
     return pg::fill(R"(
         SELECT a."scd2 start", a."scd2 end", a."scd2 row", b."scd2 start", b."scd2 end", b."scd2 row",
@@ -123,8 +130,9 @@ const char *matches_sql(const Join &join) {
         FROM ({a}) AS a LEFT JOIN ({b} {fence}) AS b
         ON {condition} AND a."scd2 start" OPERATOR(pg_catalog.<) b."scd2 end"
                        AND b."scd2 start" OPERATOR(pg_catalog.<) a."scd2 end")",
-                    {{"a", side_sql(join.a, R"(t.*, pg_catalog.row_number() OVER () AS "scd2 number")")},
-                     {"b", side_sql(join.b, "t.*")},
+                    {{"a", side_sql(join.a, R"(t.*, pg_catalog.row_number() OVER () AS "scd2 number")",
+                                    gathered_sql(join.a))},
+                     {"b", side_sql(join.b, "t.*", gathered_sql(join.b))},
                      // Zoneless times are to be converted once, not for every comparison.
                      {"fence", join.b.scale().type == TIMESTAMPTZOID ? "" : "OFFSET 0"},
                      {"condition", join.condition.sql}});

@@ -3,6 +3,7 @@
 #include "pg/errors.h"
 #include "table/extension.h"
 #include "table/lock.h"
+#include "table/shards.h"
 
 extern "C" {
 #include "utils/hsearch.h"
@@ -131,9 +132,16 @@ pg::TimeScale Source::scale() const {
     return {history.scale.type, history.adopted ? history.scale.zone : session_timezone};
 }
 
+pg::Cursor Source::read(const char *sql, List *trees) const {
+    std::optional<pg::Cursor> cursor;
+    table::portably(history, [&] { cursor.emplace(sql, trees); });
+    return *cursor; // NOLINT(bugprone-unchecked-optional-access)
+}
+
 const char *Source::row_sql() const {
-    // A bare t would mean a column of that name.
-    return psprintf("t.*::%s", pg::type_sql(get_rel_type_id(history.relid)));
+    // A bare t would mean a column of that name, and a shard has a row type of its own.
+    return psprintf(history.distribution ? "ROW(t.*)::%s" : "t.*::%s",
+                    pg::type_sql(get_rel_type_id(history.relid)));
 }
 
 Datum copy_row(StringInfo buffer, Datum row) {

@@ -1,6 +1,7 @@
 // A history table as lookups read it. Descriptions, and what is prepared from them, are kept for the session.
 #pragma once
 
+#include "pg/cursor.h"
 #include "pg/spi.h"
 #include "table/history.h"
 
@@ -29,6 +30,8 @@ struct Source {
     pg::TimeScale scale() const;
     // The whole row of the table as t.
     const char *row_sql() const;
+    // Starts a query on the table.
+    pg::Cursor read(const char *sql, List *trees) const;
 };
 
 // Copies a value of a row type over what `buffer` held.

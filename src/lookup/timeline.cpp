@@ -42,7 +42,7 @@ const char *versions_sql(const Source &source, const char *condition, Order orde
                      {"table", source.history.sql},
                      {"condition", condition},
                      {"live", is_live_sql(source)},
-                     {"fence", order == Order::by_sorting ? "OFFSET 0" : ""},
+                     {"fence", order == Order::by_sorting && !source.history.distribution ? "OFFSET 0" : ""},
                      {"key_and_start", pg::join(positions)}});
 }
 

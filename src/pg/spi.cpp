@@ -19,7 +19,10 @@ SPIPlanPtr checked(SPIPlanPtr plan) {
     return plan;
 }
 
+// No parameters must be no list: an empty one has a query planned again, and crashes Citus.
 ParamListInfo bound(std::span<const Parameter> parameters) {
+    if (parameters.empty())
+        return nullptr;
     ParamListInfo list = makeParamList(parameters.size());
     ParamExternData *next = list->params;
     for (const Parameter &parameter : parameters)
@@ -131,8 +134,7 @@ void Select::stream(RowHandler handler, std::span<const Parameter> parameters) c
     RowReceiver receiver;
     receiver.handler = &handler;
     SPIExecuteOptions options{};
-    // Even an empty list would have the query planned again.
-    options.params = parameters.empty() ? nullptr : bound(parameters);
+    options.params = bound(parameters);
     options.read_only = true;
     options.dest = &receiver.callbacks;
     check(SPI_execute_plan_extended(prepared_, &options));

@@ -21,6 +21,7 @@ public:
 
     // The next row, deformed, or null.
     TupleTableSlot *next();
+    void rewind() { tuplestore_rescan(store_); }
     void skip(int64 rows) { tuplestore_skiptuples(store_, rows, true); }
     // Lets SQL read the rows as the table `name`.
     void expose(const char *name) const;

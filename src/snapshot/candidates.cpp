@@ -72,6 +72,14 @@ pg::Columns sortable_key(const table::Key &key) {
     });
 }
 
+void refuse_null_updated_at(const Definition &definition, const TupleTableSlot *key) {
+    ereport(ERROR, errcode(ERRCODE_NOT_NULL_VIOLATION),
+            errmsg("%s is NULL for key %s",
+                   definition.source.updated_at ? definition.source.updated_at->column.name : "updated_at",
+                   definition.key().describe(key)),
+            errhint("Use an expression that is never NULL, such as coalesce(updated_at, created_at)."));
+}
+
 Candidates::Candidates(const Definition &definition, const SourceSide &source)
     : source_fields(source_fields_of(definition)), open_fields(open_fields_of(definition)),
       // Where a second row is an error, the order among a key's rows is of no interest.
@@ -101,10 +109,7 @@ TupleTableSlot *Candidates::stage(const SourceSide &side, pg::Row &row) {
 
     std::optional<Time> updated_at = side.updated_at(row);
     if (!updated_at && definition_.source.updated_at && definition_.rules.needs_updated_at())
-        ereport(
-            ERROR, errcode(ERRCODE_NOT_NULL_VIOLATION),
-            errmsg("%s is NULL for key %s", definition_.source.updated_at->column.name, key.describe(staged)),
-            errhint("Use an expression that is never NULL, such as coalesce(updated_at, created_at)."));
+        refuse_null_updated_at(definition_, staged);
 
     int field = source_fields.updated_at;
     pg::set(staged, field++, pg::nullable(updated_at));

@@ -70,6 +70,8 @@ struct Discarded {
     int64 stale = 0;
 };
 
+[[noreturn]] void refuse_null_updated_at(const Definition &definition, const TupleTableSlot *key);
+
 class Candidates {
 public:
     Candidates(const Definition &definition, const SourceSide &source);

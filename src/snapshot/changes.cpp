@@ -7,7 +7,14 @@ namespace scd2::snapshot {
 namespace {
 
 pg::Columns place_columns(const Definition &definition) {
-    return {{"table_oid", OIDOID}, {"tid", TIDOID}, {"valid_to", definition.history().scale.type}};
+    const Oid time_type = definition.history().scale.type;
+    pg::Columns columns{{"table_oid", OIDOID}, {"tid", TIDOID}, {"valid_to", time_type}};
+    if (definition.history().distribution) {
+        columns.append({{"id", TEXTOID}, {"valid_from", time_type}});
+        for (int i = 0; i < definition.key().size(); i++)
+            columns.push(definition.key().parts[i].value).name = psprintf("part%d", i);
+    }
+    return columns;
 }
 
 pg::Columns overwrite_columns(const Definition &definition) {
@@ -54,6 +61,12 @@ void Changes::set_place(TupleTableSlot *change, const TupleTableSlot *version,
     pg::set(change, 0, pg::get(version, candidates_.open_fields.table));
     pg::set(change, 1, pg::get(version, candidates_.open_fields.tid));
     pg::set(change, 2, pg::nullable(valid_to));
+    if (!definition_.history().distribution)
+        return;
+    pg::set(change, 3, pg::get(version, candidates_.open_fields.id));
+    pg::set(change, 4, pg::get(version, candidates_.open_fields.valid_from));
+    for (int part = 0; part < definition_.key().size(); part++)
+        pg::set(change, 5 + part, pg::get(version, part));
 }
 
 void Changes::close(const TupleTableSlot *version, Time valid_to) {
@@ -70,7 +83,7 @@ void Changes::overwrite(const Values &values, std::optional<Time> valid_to) {
         return;
     TupleTableSlot *change = overwrites.blank();
     set_place(change, values.row, valid_to);
-    int field = 3;
+    int field = change->tts_tupleDescriptor->natts - definition_.overwritable.size();
     for (int column : definition_.overwritable)
         pg::set(change, field++, pg::get(values.overwritten_by, candidates_.source_fields.columns + column));
     overwrites.add(change);

@@ -38,7 +38,8 @@ public:
     int64 opened() const { return opened_; }
     void end();
 
-    // These two start with the version's table, tid and valid_to. The overwritable columns follow.
+    // These two start with the version's table, tid and valid_to, and for a table in shards its id,
+    // valid_from and key. The overwritable columns follow.
     pg::Sorter closes; // in physical order
     pg::Spool overwrites;
     pg::Spool inserts;

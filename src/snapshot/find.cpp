@@ -2,6 +2,7 @@
 
 #include "snapshot/budget.h"
 #include "snapshot/fingerprint.h"
+#include "snapshot/pushdown.h"
 
 namespace scd2::snapshot {
 namespace {
@@ -156,6 +157,9 @@ const char *find_candidates(const Definition &definition, SourceSide &source, Op
         candidates.impact.source_rows = candidates.source_rows.size();
         return nullptr;
     }
+
+    if (find_on_workers(definition, source, *open, candidates, progress))
+        return "pushdown";
 
     auto match = [&](const RecentRows *by_recency) {
         Matching matching(definition, by_recency, candidates, progress);

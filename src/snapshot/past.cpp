@@ -1,5 +1,6 @@
 #include "snapshot/past.h"
 
+#include "citus/statements.h"
 #include "snapshot/budget.h"
 
 namespace scd2::snapshot {
@@ -86,14 +87,13 @@ void Pasts::read_versions(pg::Spool &keys, bool null_parts, pg::Progress &progre
     columns.append(parts);
     for (Meta meta : times)
         columns.push(history.meta_sql(meta, "t"));
-    keys.expose("scd2_keys");
-    pg::Select query(pg::fill(statement, {{"columns", pg::join(columns)},
-                                          {"table", evolved_table_sql(definition_)},
-                                          {"matches", pg::join(matches, " AND ")},
-                                          {"key", pg::join(parts)}}));
+    const char *sql = pg::fill(statement, {{"columns", pg::join(columns)},
+                                           {"table", evolved_table_sql(definition_)},
+                                           {"matches", pg::join(matches, " AND ")},
+                                           {"key", pg::join(parts)}});
 
     TupleTableSlot *version = versions_.blank();
-    query.stream([&](TupleTableSlot *row) {
+    auto add_version = [&](TupleTableSlot *row) {
         progress.count_row();
         slot_getallattrs(row);
         for (int i = 0; i < columns.size(); i++) {
@@ -104,7 +104,11 @@ void Pasts::read_versions(pg::Spool &keys, bool null_parts, pg::Progress &progre
             pg::set(version, i, value);
         }
         versions_.add(version);
-    });
+    };
+    if (history.distribution)
+        return citus::stream_over(keys, "scd2_keys", sql, add_version);
+    keys.expose("scd2_keys");
+    pg::Select(sql).stream(add_version);
 }
 
 Past Pasts::of(const TupleTableSlot *key, bool has_open_version) {
@@ -122,7 +126,12 @@ Past Pasts::of(const TupleTableSlot *key, bool has_open_version) {
             OpenVersion version = stored_version(pg::number_in(pg::get(row, size)),
                                                  pg::number_in(pg::get(row, size + 2)), false);
             past.add(definition_.rules, version.valid_from, *end, version.updated_at);
-        } else if (!has_open_version)
+        } else if (!has_open_version && definition_.history().distribution)
+            // Each statement sees the shards anew.
+            ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+                    errmsg("key %s got a version during the run", definition_.key().describe(key)),
+                    errhint("Retry the transaction."));
+        else if (!has_open_version)
             // A type whose hash function disagrees with its equality could cause this.
             elog(ERROR, "the open version of key %s was not found", definition_.key().describe(key));
     }

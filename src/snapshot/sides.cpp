@@ -3,6 +3,7 @@
 #include "pg/errors.h"
 #include "pg/transaction.h"
 #include "snapshot/budget.h"
+#include "table/shards.h"
 
 extern "C" {
 #include "parser/parse_coerce.h"
@@ -22,16 +23,6 @@ pg::Strings version_columns(const Definition &definition) {
     return columns;
 }
 
-pg::Select select_open_versions(const Definition &definition) {
-    return pg::Select(
-        pg::fill("SELECT {columns}, tableoid, ctid, {in_scope} FROM {table} AS {alias} WHERE {open}",
-                 {{"columns", pg::join(version_columns(definition))},
-                  {"in_scope", definition.delete_scope_sql ? definition.delete_scope_sql : "true"},
-                  {"table", evolved_table_sql(definition)},
-                  {"alias", quote_identifier(definition.alias())},
-                  {"open", definition.history().is_open_sql()}}));
-}
-
 pg::Rows read_open_versions(const Definition &definition, const Queries &queries) {
     if (queries.open)
         return {*queries.open, nullptr, list_kilobytes()};
@@ -39,7 +30,7 @@ pg::Rows read_open_versions(const Definition &definition, const Queries &queries
                             evolved_table_sql(definition)));
     pg::HeapScan *heap = pg::HeapScan::of(all);
     if (!heap)
-        return {select_open_versions(definition), nullptr, list_kilobytes()};
+        return {pg::Select(open_versions_sql(definition)), nullptr, list_kilobytes()};
 
     for (const table::OpenIndex &index : definition.target.open_indexes)
         heap->narrow_to(index.table, index.index);
@@ -77,12 +68,22 @@ const char *evolved_table_sql(const Definition &definition) {
     return psprintf("(SELECT %s FROM %s)", pg::join(columns), history.sql);
 }
 
+const char *open_versions_sql(const Definition &definition) {
+    return pg::fill(
+        R"(SELECT {columns}, tableoid, ctid, {in_scope} AS "scd2 in scope" FROM {table} AS {alias} WHERE {open})",
+        {{"columns", pg::join(version_columns(definition))},
+         {"in_scope", definition.delete_scope_sql ? definition.delete_scope_sql : "true"},
+         {"table", evolved_table_sql(definition)},
+         {"alias", quote_identifier(definition.alias())},
+         {"open", definition.history().is_open_sql()}});
+}
+
 Queries Queries::plan(const Definition &definition) {
     Queries queries{pg::Select(definition.source.query_sql()), std::nullopt};
     queries.source.plan();
-    if (definition.delete_scope_sql && !definition.target.created) {
-        queries.open = select_open_versions(definition);
-        queries.open->plan();
+    if ((definition.delete_scope_sql || definition.history().distribution) && !definition.target.created) {
+        queries.open = pg::Select(open_versions_sql(definition));
+        table::portably(definition.history(), [&] { queries.open->plan(); });
     }
     return queries;
 }

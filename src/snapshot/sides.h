@@ -11,7 +11,7 @@ namespace scd2::snapshot {
 // The queries, planned, so that every relation they read is locked before the snapshot is taken.
 struct Queries {
     pg::Select source;
-    std::optional<pg::Select> open; // planned early only if delete_scope may read other tables
+    std::optional<pg::Select> open; // planned early only for Citus, or if delete_scope may read other tables
 
     static Queries plan(const Definition &definition);
     // Raises 40001 if the transaction's snapshot is older than one of the relations.
@@ -141,5 +141,7 @@ inline OpenVersion stored_version(std::optional<Time> valid_from, std::optional<
 
 // The table in a FROM clause, with the columns that it will have. In a dry run it does not have them yet.
 const char *evolved_table_sql(const Definition &definition);
+// The query whose rows an OpenSide reads, where it does not read a heap.
+const char *open_versions_sql(const Definition &definition);
 
 } // namespace scd2::snapshot

@@ -1,8 +1,10 @@
 // scd2_snapshot(): one run, from the call to the log.
+#include "citus/statements.h"
 #include "pg/transaction.h"
 #include "snapshot/find.h"
 #include "snapshot/merge.h"
 #include "snapshot/report.h"
+#include "snapshot/shard_load.h"
 #include "snapshot/write.h"
 
 extern "C" {
@@ -34,6 +36,8 @@ Outcome compare_and_write(const Call &call, const Definition &definition, const 
     bool loads = can_load(definition, changes);
     if (loads)
         own_id = load(definition, source, candidates, judge, changes, progress);
+    else if (load_on_workers(definition, changes, judge, progress))
+        loads = true;
     else
         outcome.finder = find_candidates(definition, source, open, recent, candidates, progress);
     source.rows().end();
@@ -82,7 +86,7 @@ std::optional<int64> take_snapshot(FunctionCallInfo arguments, table::Run &run) 
     pg::with_new_snapshot([&] {
         queries.check_snapshot();
         run.run_at = set_run_time(definition, call);
-        outcome = compare_and_write(call, definition, queries, guards);
+        citus::in_database_encoding([&] { outcome = compare_and_write(call, definition, queries, guards); });
     });
 
     report(definition, outcome, guards, run);

@@ -1,8 +1,10 @@
 #include "snapshot/target.h"
 
 #include "pg/versions.h"
+#include "snapshot/shard_source.h"
 #include "table/adopt.h"
 #include "table/lock.h"
+#include "table/shards.h"
 
 extern "C" {
 #include "catalog/heap.h"
@@ -71,8 +73,9 @@ void review_column_changes(Target &target, const Call &call, const Source &sourc
     target.columns_changed = target.schema_changes.size() > int{target.evolution.adds_tombstones};
 }
 
-void create(Target &target, const Call &call) {
+void create(Target &target, const Call &call, const Source &source) {
     target.history.relid = table::create_table(call.target, target.history);
+    distribute_like_source(target, source);
     table::adopt(target.history, target.key);
 }
 
@@ -128,13 +131,14 @@ Target prepare_target(Oid relid, const Call &call, const Source &source, Guards 
         table::plan_evolution(history, source.columns, call.hard_deletes == HardDeletes::new_record);
     target.key = table::Key::resolve(history.layout, call.layout.key, target.evolution.stored(), source.alias,
                                      history.sql);
+    table::check_distribution(history, target.key);
     if (!target.created)
         review_column_changes(target, call, source);
 
     if (call.dry_run)
         return target;
     if (target.created)
-        create(target, call);
+        create(target, call, source);
     else
         bring_up_to_date(target, call);
     return target;

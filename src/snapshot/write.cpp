@@ -4,6 +4,7 @@
 #include "pg/transaction.h"
 #include "snapshot/budget.h"
 #include "snapshot/merge.h"
+#include "snapshot/shard_write.h"
 #include "table/indexes.h"
 
 namespace scd2::snapshot {
@@ -12,16 +13,6 @@ namespace {
 using table::Meta;
 
 constexpr const char *edited_message = "%s was edited while the run compared it";
-
-void check_all_written(const table::History &history, int64 written, int64 wanted) {
-    if (written != wanted)
-        ereport(
-            ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE), errmsg(edited_message, history.sql),
-            errdetail("Only %lld of %lld versions could be written.", static_cast<long long>(written),
-                      static_cast<long long>(wanted)),
-            errhint(
-                "Retry the transaction. If this repeats, a trigger, rule or policy skips the run's rows."));
-}
 
 // The table's triggers must run under the caller's search_path, so these statements qualify everything.
 void update_by_sql(const table::History &history, pg::Spool &rows, const pg::Strings &assignments) {
@@ -38,22 +29,8 @@ void update_by_sql(const table::History &history, pg::Spool &rows, const pg::Str
     check_all_written(history, result.count, rows.size());
 }
 
-void overwrite_by_sql(const Definition &definition, Changes &changes) {
-    const table::History &history = definition.history();
-    pg::Strings assignments{psprintf("%s = COALESCE(c.valid_to, %s)", history.meta_sql(Meta::valid_to),
-                                     history.meta_sql(Meta::valid_to, "t"))};
-    for (int column : definition.overwritable)
-        assignments.push(
-            psprintf("%s = c.column%d", quote_identifier(definition.columns[column].name), column));
-    update_by_sql(history, changes.overwrites, assignments);
-}
-
 void write_by_sql(const table::History &history, Changes &changes, pg::Progress &progress) {
-    pg::Spool closes(pg::columns_of(changes.closes.blank()->tts_tupleDescriptor), list_kilobytes());
-    for (; changes.closes.current(); changes.closes.advance()) {
-        progress.count_row();
-        closes.add(changes.closes.current());
-    }
+    pg::Spool closes = spool_closes(changes, progress);
     update_by_sql(history, closes, {psprintf("%s = c.valid_to", history.meta_sql(Meta::valid_to))});
     closes.end();
 
@@ -88,11 +65,49 @@ void write_to_heap(const table::History &history, Changes &changes, pg::Progress
 
 } // namespace
 
+void check_all_written(const table::History &history, int64 written, int64 wanted) {
+    if (written != wanted)
+        ereport(
+            ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE), errmsg(edited_message, history.sql),
+            errdetail("Only %lld of %lld versions could be written.", static_cast<long long>(written),
+                      static_cast<long long>(wanted)),
+            errhint(
+                "Retry the transaction. If this repeats, a trigger, rule or policy skips the run's rows."));
+}
+
+void restate_as_edited(ErrorData &error, const table::History &history) {
+    pg::restate(error, ERRCODE_T_R_SERIALIZATION_FAILURE, psprintf(edited_message, history.sql),
+                "Retry the transaction.");
+}
+
+pg::Strings overwrite_assignments(const Definition &definition) {
+    const table::History &history = definition.history();
+    pg::Strings assignments{psprintf("%s = COALESCE(c.valid_to, %s)", history.meta_sql(Meta::valid_to),
+                                     history.meta_sql(Meta::valid_to, "t"))};
+    for (int column : definition.overwritable)
+        assignments.push(
+            psprintf("%s = c.column%d", quote_identifier(definition.columns[column].name), column));
+    return assignments;
+}
+
+pg::Spool spool_closes(Changes &changes, pg::Progress &progress) {
+    pg::Spool closes(pg::columns_of(changes.closes.blank()->tts_tupleDescriptor), list_kilobytes());
+    for (; changes.closes.current(); changes.closes.advance()) {
+        progress.count_row();
+        closes.add(changes.closes.current());
+    }
+    return closes;
+}
+
 TransactionId write_changes(const Definition &definition, Changes &changes, pg::Progress &progress) {
     const table::History &history = definition.history();
     TransactionId own_id = InvalidTransactionId;
+    if (history.distribution) {
+        write_to_shards(definition, changes, progress);
+        return own_id;
+    }
     progress.begin("closing versions");
-    overwrite_by_sql(definition, changes);
+    update_by_sql(history, changes.overwrites, overwrite_assignments(definition));
     if (changes.closes.size() + changes.inserts.size() == 0)
         return own_id;
 
@@ -110,15 +125,18 @@ TransactionId write_changes(const Definition &definition, Changes &changes, pg::
                 pg::contains(definition.target.open_indexes.map(
                                  [](const table::OpenIndex &index) { return index.name; }),
                              error.constraint_name))
-                pg::restate(error, ERRCODE_T_R_SERIALIZATION_FAILURE, psprintf(edited_message, history.sql),
-                            "Retry the transaction.");
+                restate_as_edited(error, history);
         });
     return own_id;
 }
 
-bool can_load(const Definition &definition, const Changes &changes) {
+bool loads_row_by_row(const Definition &definition) {
     return definition.target.created && definition.target.exists() && definition.key().indexable &&
-           definition.rules.on_duplicate == OnDuplicate::error && !definition.source.deleted_when &&
+           definition.rules.on_duplicate == OnDuplicate::error && !definition.source.deleted_when;
+}
+
+bool can_load(const Definition &definition, const Changes &changes) {
+    return loads_row_by_row(definition) && !definition.history().distribution &&
            pg::HeapWriter::can_write(definition.history().relid, changes.inserted_columns());
 }
 

@@ -152,8 +152,25 @@ const char *retype_sql(const pg::Column &wanted) {
                     pg::type_sql(wanted.type, wanted.typmod), pg::collate_sql(wanted.collation));
 }
 
-void plan_retype(Evolution &evolution, const pg::Column &stored, const pg::Column &wanted) {
-    evolution.alterations.push(retype_sql(wanted));
+// A time gains or loses its zone by the layout's, which no session's setting could tell Citus's workers.
+const char *in_layout_zone_sql(const History &history, const pg::Column &stored, const pg::Column &wanted) {
+    if ((stored.type == TIMESTAMPTZOID) == (wanted.type == TIMESTAMPTZOID))
+        return "";
+    return psprintf(" USING %s%s AT TIME ZONE %s", quote_identifier(stored.name),
+                    stored.type == DATEOID ? "::timestamp" : "",
+                    quote_literal_cstr(pg_get_timezone_name(history.layout.zone)));
+}
+
+void plan_retype(Evolution &evolution, const History &history, const pg::Column &stored,
+                 const pg::Column &wanted) {
+    if (history.distribution && pg::same(history.distribution->column, stored.name))
+        ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+                errmsg("column \"%s\" of %s must change from %s to %s", stored.name, history.sql,
+                       type_name(stored), type_name(wanted)),
+                errdetail("Citus cannot change the column on which a table is distributed."),
+                errhint("Call undistribute_table(), run again, and call create_distributed_table()."));
+    evolution.alterations.push(psprintf(
+        "%s%s", retype_sql(wanted), history.distribution ? in_layout_zone_sql(history, stored, wanted) : ""));
     evolution.changes.push(psprintf("changed %s from %s to %s", quote_identifier(stored.name),
                                     type_name(stored), type_name(wanted)));
 }
@@ -186,7 +203,7 @@ Fit plan_fit(Evolution &evolution, const History &history, const pg::Column &sou
     if (!fit.blockers)
         fit.blockers = key_as_blocker(history, wanted);
     if (!fit.blockers) {
-        plan_retype(evolution, fit.stored, wanted);
+        plan_retype(evolution, history, fit.stored, wanted);
         fit.stored = wanted;
     }
     return fit;
@@ -219,7 +236,7 @@ void plan_meta_columns(Evolution &evolution, const History &history, bool tombst
                            type_name(stored), type_name(wanted)),
                     errdetail("These prevent that: %s.", blockers),
                     errhint("Drop them, run again, and create them again."));
-        plan_retype(evolution, stored, wanted);
+        plan_retype(evolution, history, stored, wanted);
     }
 }
 

@@ -90,6 +90,7 @@ History History::describe(Oid relid, const LayoutOptions &options) {
 
     History history = planned(sql, options);
     history.relid = relid;
+    history.distribution = citus::distribution_of(relid);
     if (std::optional<Layout> stored = read_layout(relid)) {
         history.adopted = true;
         history.layout = *stored;

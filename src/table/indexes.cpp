@@ -3,6 +3,7 @@
 #include "pg/errors.h"
 #include "pg/spi.h"
 #include "pg/versions.h"
+#include "table/shards.h"
 
 extern "C" {
 #include "access/table.h"
@@ -79,10 +80,12 @@ Oid find_open_index(const History &history, const Key &key, Oid leaf) {
 void create_open_index(const History &history, const Key &key, Oid leaf) {
     pg::rewording(
         [&] {
-            pg::run(pg::fill("CREATE UNIQUE INDEX ON {table} ({key}) NULLS NOT DISTINCT WHERE {open}",
-                             {{"table", pg::relation_sql(leaf)},
-                              {"key", pg::join(key.sql(leaf))},
-                              {"open", history.is_open_sql()}}));
+            portably(history, [&] {
+                pg::run(pg::fill("CREATE UNIQUE INDEX ON {table} ({key}) NULLS NOT DISTINCT WHERE {open}",
+                                 {{"table", pg::relation_sql(leaf)},
+                                  {"key", pg::join(key.sql(leaf))},
+                                  {"open", history.is_open_sql()}}));
+            });
         },
         [&](ErrorData &error) {
             if (error.sqlerrcode == ERRCODE_UNIQUE_VIOLATION)

@@ -278,6 +278,14 @@ pg::Vec<int> Key::columns_used() const {
     return used;
 }
 
+pg::Vec<int> Key::plain_columns() const {
+    pg::Vec<int> plain;
+    for (const KeyPart &part : parts)
+        if (part.expression.column() >= 0)
+            plain.push(part.expression.column());
+    return plain;
+}
+
 bool Key::same_as(const Key &other) const {
     // Widening a column leaves casts around the stored key's constants.
     return std::ranges::equal(parts, other.parts, [](const KeyPart &a, const KeyPart &b) {

@@ -46,6 +46,8 @@ struct Key {
     int size() const { return parts.size(); }
     pg::Columns values() const;
     pg::Vec<int> columns_used() const;
+    // The positions of the columns that are parts by themselves.
+    pg::Vec<int> plain_columns() const;
     bool same_as(const Key &other) const;
 
     // The parts with Vars that are attributes of this relation, which has the columns that they use.

@@ -160,12 +160,12 @@ void write_layout(Oid relid, const Layout &layout) {
         fields.push(get_attnum(relid, name) > 0 ? quote_identifier(name) : constant(name));
     fields.append(layout.key);
 
+    // Citus takes ADD CONSTRAINT only as a statement of its own.
+    if (has_layout(relid))
+        pg::run(psprintf("ALTER TABLE %s DROP CONSTRAINT %s", pg::relation_sql(relid), constraint_name));
     pg::run(pg::fill(
-        "ALTER TABLE {table} {drop} ADD CONSTRAINT {name} CHECK (true OR ROW({fields}) IS NULL) NOT VALID",
-        {{"table", pg::relation_sql(relid)},
-         {"drop", has_layout(relid) ? psprintf("DROP CONSTRAINT %s,", constraint_name) : ""},
-         {"name", constraint_name},
-         {"fields", pg::join(fields)}}));
+        "ALTER TABLE {table} ADD CONSTRAINT {name} CHECK (true OR ROW({fields}) IS NULL) NOT VALID",
+        {{"table", pg::relation_sql(relid)}, {"name", constraint_name}, {"fields", pg::join(fields)}}));
 }
 
 const char *new_layout_id() {

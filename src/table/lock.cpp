@@ -1,5 +1,6 @@
 #include "table/lock.h"
 
+#include "citus/readiness.h"
 #include "pg/text.h"
 #include "pg/transaction.h"
 #include "pg/versions.h"
@@ -101,6 +102,7 @@ bool lock(Oid relid, AclMode rights) {
             check_reaches_all_rows(relid, ACL_UPDATE_CHR);
         if (rights & ACL_DELETE)
             check_reaches_all_rows(relid, ACL_DELETE_CHR);
+        citus::check_ready_to_write(relid);
     }
     return true;
 }

@@ -42,6 +42,7 @@ public:
             add_mark(mark(hash_(key), time));
     }
 
+    void add_mark(uint64 mark);
     static uint64 mark(uint64 key_hash, Timestamp time);
 
     // Hands over the marks, as bytea values of a bounded size. read_marks() takes those apart.
@@ -53,7 +54,6 @@ public:
     pg::Strings compared_columns;
 
 private:
-    void add_mark(uint64 mark);
     Datum take_part();
 
     LastingHash hash_;

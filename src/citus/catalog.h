@@ -1,0 +1,26 @@
+// What Citus knows about a table. It is read from Citus's catalogs, so none of its headers are needed.
+#pragma once
+
+#include "pg/text.h"
+
+namespace scd2::citus {
+
+// A table whose rows lie in shards. The relation on this server is an empty shell.
+struct Distribution {
+    const char *column; // null if there is only one shard, as in a reference table
+    bool hashed;
+    bool replicated; // each row has copies, which lie at different places in their shards
+};
+
+bool is_installed();
+
+// Nothing for an ordinary table. The relation must be locked.
+std::optional<Distribution> distribution_of(Oid relid);
+
+// On a worker, the id of the shard that a relation is, or 0.
+uint64 shard_id_of(Oid relid);
+
+// Shards an empty table on `column`, alongside `partner` if their columns' types allow it.
+void distribute(Oid relid, const char *column, Oid partner);
+
+} // namespace scd2::citus
