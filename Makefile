@@ -3,7 +3,7 @@ PG_CONFIG ?= pg_config
 export PG_CONFIG
 
 # The tasks install what is missing first, so they must not need pg_config.
-TASKS = demo test sanitize lint bench versions dist deb distcheck
+TASKS = demo test test-citus sanitize lint bench versions dist deb distcheck
 
 ifeq ($(filter-out $(TASKS),$(or $(MAKECMDGOALS),all)),)
 

@@ -6,6 +6,7 @@ from datetime import UTC, timedelta
 from hypothesis.stateful import invariant, precondition
 
 from model.driver import explore
+from model.machine import Machine
 from model.steps import Everything
 from model.values import INFINITY, MINUS_INFINITY
 from support.lookups import JOIN_FAULTS
@@ -14,7 +15,7 @@ TICK = timedelta(microseconds=1)
 MOMENTS_PER_CHECK = 4
 
 
-class Lookups(Everything):
+class LookupChecks(Machine):
     """Versions are compared by their ids, which the machine has already checked."""
 
     checked = None
@@ -131,6 +132,10 @@ class Lookups(Everything):
         """
         statement = JOIN_FAULTS.format(a="snap", b="snap", condition=condition, boundaries=boundaries)
         assert self.query(statement) == []
+
+
+class Lookups(LookupChecks, Everything):
+    pass
 
 
 def test_lookups_agree_with_the_model(database):

@@ -14,18 +14,20 @@ CASES = yaml.safe_load((Path(__file__).parents[1] / "cases.yaml").read_text())
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
 
 
-def run_case(conn, case, prepare_source=lambda conn, case: None):
-    """`prepare_source` is called whenever table src may be new, to distribute it, say."""
+def run_case(conn, case, prepare=lambda conn, case: None):
+    """`prepare` is called whenever table src or snap may be new, to distribute it, say."""
     conn.execute(f"CREATE TABLE src ({case['columns']})")
-    prepare_source(conn, case)
+    prepare(conn, case)
     run_names = {}
     for number, step in enumerate(case["steps"], start=1):
         conn.execute("SELECT set_config('TimeZone', %s, false)", [step.get("timezone", "UTC")])
         if "rows" in step:
             conn.execute(f"DELETE FROM src; INSERT INTO src VALUES {step['rows']}")
         if "sql" in step:
-            conn.execute(step["sql"])
-            prepare_source(conn, case)
+            # Citus sends its workers the whole string in which it finds a change of columns.
+            for statement in step["sql"].split("; "):
+                conn.execute(statement)
+            prepare(conn, case)
         call = case["call"] | step.get("call", {})
 
         if "error" in step:
@@ -37,6 +39,7 @@ def run_case(conn, case, prepare_source=lambda conn, case: None):
             continue
 
         result = snapshot(conn, "src", "snap", **call)
+        prepare(conn, case)
         counts = step.get("counts", {})
         assert {name: getattr(result, name) for name in counts} == counts, f"step {number}"
         if "as_of" not in call:
