@@ -127,7 +127,7 @@ class Sql(Engine):
         self.fastest = ""
 
     def first_run(self) -> float:
-        return seconds(partial(self.conn.execute, self.statements.first_load(self.workload.first_load)))
+        return seconds(partial(self.conn.execute, self.statements.first_load()))
 
     def adopt(self) -> None:
         self.conn.execute(self.statements.index())

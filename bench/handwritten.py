@@ -1,7 +1,7 @@
 """The SQL that an expert would write for one known table. It checks nothing that it can assume.
 
 Its only index is the unique one on the open versions' keys: any other would slow its writes.
-Only a timed first load builds both of scd2's indexes.
+A workload may ask for both of scd2's.
 """
 
 from bench.workload import Workload
@@ -24,9 +24,9 @@ class Handwritten:
             tracked = [name for name in workload.columns if name not in workload.key]
             self.differs = " OR ".join(f"s.{name} IS DISTINCT FROM h.{name}" for name in tracked)
 
-    def first_load(self, lookup_index: bool = False) -> str:
+    def first_load(self) -> str:
         indexes = self.index()
-        if lookup_index:
+        if self.workload.same_indexes:
             indexes += f"; CREATE INDEX ON {self.target} ({self.key}, dbt_valid_from)"
         return f"CREATE TABLE {self.target} AS {self._versions(self.workload.relation)}; {indexes}"
 

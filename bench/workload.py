@@ -40,6 +40,8 @@ class Workload:
     key: tuple[str, ...] = ("id",)
     strategy: Literal["check", "timestamp"] = "check"
     first_load: bool = False
+    # Whether the hand-written SQL has scd2's index for lookups too.
+    same_indexes: bool = False
     # A query for the history that every engine starts from, in place of its own first run.
     earlier_history: str | None = None
     called_through: Literal["sql", "dbt", "pg_cron"] = "sql"

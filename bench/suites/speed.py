@@ -12,8 +12,18 @@ WORKLOADS = [
     Workload("in-place", "1% updated in place", MILLION, goals={"dbt": 20, "sql": 3}),
     Workload("few", "0.01% updated in place", MILLION, updated=0.0001, goals={"dbt": 40, "sql": 5}),
     Workload("idle", "nothing changed", MILLION, updated=0, goals={"dbt": 100, "sql": 10}),
-    Workload("first-load", "first load", MILLION, first_load=True, goals={"dbt": 1.3, "sql": 1.5}),
+    Workload(
+        "first-load",
+        "first load",
+        MILLION,
+        first_load=True,
+        same_indexes=True,
+        goals={"dbt": 1.3, "sql": 1.5},
+    ),
     Workload("all-changed", "all changed", 300_000, updated=1, goals={"dbt": 2, "sql": 1.2}),
+    Workload(
+        "all-indexed", "all changed, and the SQL keeps scd2's indexes", 300_000, updated=1, same_indexes=True
+    ),
     Workload("small", "1% updated", 1000, goals={"dbt": 20, "sql": 0.75}),
 ]
 

@@ -59,7 +59,7 @@ void Sorter::start() {
 
 void Sorter::advance() {
     if (tuplesort_gettupleslot(sort_, true, false, current_, nullptr))
-        slot_getallattrs(current_);
+        slot_getsomeattrs(current_, deformed_count_);
 }
 
 int Sorter::compare(const TupleTableSlot *a, const TupleTableSlot *b, int count) const {

@@ -45,6 +45,8 @@ public:
     }
     int64 size() const { return size_; }
 
+    // From now on current() has only its first `count` columns deformed.
+    void deform_only(int count) { deformed_count_ = count; }
     // Ends the input, or starts the output over, and moves to the first row.
     void start();
     // The row that the sorter is on, deformed, or null at the end. It is valid until advance().
@@ -61,6 +63,7 @@ private:
     Tuplesortstate *sort_;
     int64 size_ = 0;
     bool sorted_ = false;
+    int deformed_count_ = current_->tts_tupleDescriptor->natts;
 };
 
 } // namespace scd2::pg

@@ -88,7 +88,11 @@ Candidates::Candidates(const Definition &definition, const SourceSide &source)
                                                                       : source_fields.deleted,
                   candidates_kilobytes()),
       open_versions(open_columns(definition), definition.key().size(), candidates_kilobytes()),
-      definition_(definition), key_(definition.key()) {}
+      definition_(definition), key_(definition.key()) {
+    // The sorts are read twice, and the columns are needed only in the copy that the judge gets.
+    source_rows.deform_only(source_fields.deleted);
+    open_versions.deform_only(open_fields.in_scope);
+}
 
 void Candidates::stage_key_and_columns(TupleTableSlot *staged, int first_column, pg::Row &row) {
     for (int column = definition_.columns.size() - 1; column >= 0; column--)

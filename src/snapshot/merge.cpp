@@ -88,7 +88,8 @@ private:
         for (take(rows_, leader); rows_.current() && rows_.compare(leader, rows_.current(), key_size_) == 0;
              take(rows_, leader)) {
             progress_.count_row();
-            const TupleTableSlot *rival = rows_.current();
+            TupleTableSlot *rival = rows_.current();
+            slot_getallattrs(rival);
             bool ordered = policy != OnDuplicate::error;
             bool same_time = ordered && rows_.compare(leader, rival, fields_.updated_at + 1) == 0;
             bool tied = same_time && rows_.compare(leader, rival, fields_.deleted) == 0;

@@ -91,7 +91,7 @@ public:
     }
 
     // A heap delivers the closed versions too.
-    bool is_open(pg::Row &row) const {
+    pg_attribute_always_inline bool is_open(pg::Row &row) const {
         return !reads_heap_ || row.is_null(position(table::Meta::valid_to)) ||
                (history_.open_end && time(row, table::Meta::valid_to) == history_.open_end);
     }
