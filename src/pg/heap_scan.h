@@ -39,13 +39,14 @@ public:
     void narrow_to(Oid table, Oid index);
 
     // Calls visit(row, address) for each row, in a memory context that is reset afterwards, until it
-    // returns false.
+    // returns false. A `stride` above 1 reads only one page in that many, each table's last among them.
     template <class Visit>
-    void scan(Visit visit) {
+    void scan(Visit visit, BlockNumber stride = 1) {
         bool wanted = true;
         for (int number = 0; wanted && number < leaves_.size(); number++) {
             Leaf &leaf = leaves_[number];
-            for (BlockNumber block = 0; wanted && block < leaf.block_count; block++) {
+            for (BlockNumber block = (leaf.block_count - 1) % stride; wanted && block < leaf.block_count;
+                 block += stride) {
                 int count = read_visible(leaf, block);
                 for (int i = 0; wanted && i < count; i++) {
                     point_at(leaf.row, visible_[i]);

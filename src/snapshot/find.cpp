@@ -60,7 +60,7 @@ public:
             } else
                 mark.flags |= (!live || is_recent ? Mark::doubtful : 0) |
                               (in_scope && rules_.deletes_missing_keys() ? Mark::matters_if_absent : 0);
-            mark.address = open.rows().keep();
+            mark.set_address(open.rows().keep());
             marks_.add_open(mark);
             open_count++;
             impact.live += live;
@@ -89,7 +89,7 @@ public:
             candidates_.impact.source_rows++;
             Mark mark = mark_of(source, row);
             if (keeps) {
-                mark.address = source.rows().keep();
+                mark.set_address(source.rows().keep());
                 mark.flags |= Mark::kept;
             }
             if (marks_.spilled())

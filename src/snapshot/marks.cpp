@@ -65,14 +65,14 @@ void Marks::make_room() {
     count_ = 0;
 }
 
-void Marks::spill(const Mark &mark, BufFile *Part::*side) {
+void Marks::spill(Mark mark, BufFile *Part::*side) {
     BufFile *&file = parts_[(mark.key >> (64 - part_bits * (depth_ + 1))) % part_count].*side;
     if (!file) {
         MemoryContext outer = MemoryContextSwitchTo(context_);
         file = BufFileCreateTemp(false);
         MemoryContextSwitchTo(outer);
     }
-    BufFileWrite(file, const_cast<Mark *>(&mark), sizeof(Mark));
+    BufFileWrite(file, &mark, sizeof(Mark));
 }
 
 // The slot that holds the key, or else the empty one where it belongs.
@@ -108,7 +108,7 @@ void Marks::seal() {
     }
 }
 
-bool Marks::offer_event(Mark &watermark, const Mark &event) {
+bool Marks::offer_event(Mark &watermark, Mark event) {
     auto until = static_cast<Time>(watermark.content[1]);
     auto time = static_cast<Time>(event.content[1]);
     if (((watermark.flags | event.flags) & Mark::doubtful) || watermark.content[0] != event.content[0] ||
@@ -124,8 +124,8 @@ void Marks::finish_part(const Part &part, const Leftovers &leftovers) {
     // Splitting does not help keys whose type cannot be hashed. They are all left to be sorted.
     if (depth_ + 1 == max_depth) {
         read_marks(part.open, progress_,
-                   [&](const Mark &mark) { leftovers.open_version(mark.address, false); });
-        read_marks(part.source, progress_, [&](const Mark &mark) { leftovers.source_row(mark.address); });
+                   [&](const Mark &mark) { leftovers.open_version(mark.address(), false); });
+        read_marks(part.source, progress_, [&](const Mark &mark) { leftovers.source_row(mark.address()); });
         return;
     }
     Marks marks(progress_, depth_ + 1);
@@ -135,7 +135,7 @@ void Marks::finish_part(const Part &part, const Leftovers &leftovers) {
         if (marks.spilled())
             marks.defer(mark);
         else if (!marks.offer(mark))
-            leftovers.source_row(mark.address);
+            leftovers.source_row(mark.address());
     });
     Discarded discarded = marks.finish(leftovers);
     discarded_.unchanged += discarded.unchanged;
@@ -156,7 +156,7 @@ Discarded Marks::finish(const Leftovers &leftovers) {
         if (cancelled && kept)
             leftovers.source_row(mark.content[0]);
         if (mark.flags & (Mark::contested | Mark::matters_if_absent))
-            leftovers.open_version(mark.address, cancelled && !kept);
+            leftovers.open_version(mark.address(), cancelled && !kept);
     }
     MemoryContextDelete(context_);
     return discarded_;

@@ -27,8 +27,10 @@ struct Mark {
 
     uint64 key;
     std::array<uint64, 2> content; // once cancelled, the source row's address comes first
-    uint64 address : pg::address_bits;
-    uint64 flags : 8;
+    uint64 flags; // with the address above them: bit fields would keep a mark out of registers
+
+    pg::Address address() const { return flags >> (64 - pg::address_bits); }
+    void set_address(pg::Address address) { flags |= address << (64 - pg::address_bits); }
 };
 
 // Hears of every row that is not certainly unchanged.
@@ -71,7 +73,7 @@ public:
             return false;
         }
         open->flags |= Mark::cancelled | (source.flags & Mark::kept);
-        open->content[0] = source.address;
+        open->content[0] = source.address();
         return true;
     }
 
@@ -84,9 +86,9 @@ private:
         BufFile *source;
     };
 
-    bool offer_event(Mark &watermark, const Mark &event);
+    bool offer_event(Mark &watermark, Mark event);
     void make_room();
-    void spill(const Mark &mark, BufFile *Part::*side);
+    void spill(Mark mark, BufFile *Part::*side);
     uint32 *slot_for(uint64 key) const;
     Mark *find(uint64 key) const;
     void finish_part(const Part &part, const Leftovers &leftovers);

@@ -106,12 +106,23 @@ RecentRows::Finding RecentRows::survey() {
         return Finding::unusable;
     int64 count = 0;
     int64 recent = 0;
-    source_.rows().heap()->scan([&](pg::Row &row, pg::Address) {
-        count++;
-        return !is_recent_row(row) || ++recent <= most_recent();
-    });
-    if (recent > most_recent())
+    auto count_source = [&](BlockNumber stride, int64 limit) {
+        count = 0;
+        source_.rows().heap()->scan(
+            [&](pg::Row &row, pg::Address) {
+                count++;
+                return !is_recent_row(row) || ++recent <= limit;
+            },
+            stride);
+    };
+    // A sample shows whether too much is recent, and usually whether anything is.
+    constexpr int64 sample_size = 1 << 16;
+    const BlockNumber stride = std::clamp<int64>(previous_.source_count / sample_size, 1, 64);
+    count_source(stride, most_recent() / stride);
+    if (recent > most_recent() / stride)
         return Finding::unusable;
+    if (recent == 0 && stride > 1)
+        count_source(1, 0);
     if (recent > 0 || count != previous_.source_count)
         return Finding::some_changed;
 
