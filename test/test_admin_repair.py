@@ -243,3 +243,16 @@ def test_layout_options_and_keys_with_expressions_and_null_parts(conn):
     assert call(conn, "scd2_stats", '"Odd one"', **options)[0][:4] == (2, 1, 2, 0)
     call(conn, "scd2_repair", '"Odd one"', **options)
     assert value(conn, """SELECT dbt_valid_to = '2024-01-02 00:00+09' FROM "Odd one" WHERE shop = 'N'""")
+
+
+def test_a_repair_that_spills(conn):
+    conn.execute(DBT_TABLE.format(key="text"))
+    conn.execute(
+        """
+        SET work_mem = '64kB'; SET maintenance_work_mem = '1MB';
+        INSERT INTO snap SELECT repeat('k', n % 2 * 3000) || n, 'v', n, NULL, date '2024-01-01' + day, NULL
+        FROM generate_series(1, 3000) AS n, unnest(ARRAY[0, 0, 1]) AS day
+        """
+    )
+    repair_and_check(conn)
+    assert Counter(timeline(conn, "v")) == {"v 01-02": 3000, "v 02-": 3000}

@@ -314,3 +314,9 @@ def test_what_cannot_be_undone(conn, run):
     call(conn, "scd2_alter", "snap", first_valid_from="-infinity")
     with refused("55000", "converted its versions"):
         undo(conn, late)
+
+
+def test_a_first_load_whose_marks_spill(conn):
+    source = "SELECT 'key ' || n AS id FROM generate_series(1, 170000) AS n"
+    snapshot(conn, source, "snap", "id", as_of="2024-01-01")
+    assert undo(conn).removed == 170000
