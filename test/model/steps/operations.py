@@ -100,9 +100,23 @@ class Operations(Machine):
         assert self.sql("SELECT * FROM scd2_validate('snap')").fetchall() == []
         self.tally[name] += 1
 
+    @step(loads=st.lists(st.lists(choices.rows, max_size=5), min_size=2, max_size=4), back=st.integers(0, 3))
+    def undo_one_of_several_loads(self, loads, back):
+        """Few seeds, so that a key often returns to an earlier state."""
+        self.finish_transactions()
+        for load in loads:
+            self.sql("DELETE FROM src")
+            for id_, seed in dict(load).items():
+                self.insert(self.row(id_, seed % 3))
+            self.scheduled_run()
+        self._undo(back)
+
     @precondition(lambda self: self._past_runs)
     @step(back=st.integers(0, 5))
     def undo(self, back):
+        self._undo(back)
+
+    def _undo(self, back):
         committed = self._committed_runs() if self.history else []
         runs = {run_id: self._past_runs[run_id] for run_id in committed if run_id in self._past_runs}
         if not (undoable := [run_id for run_id in runs if run_id > self._undo_barred_until]):
