@@ -4,9 +4,9 @@ import pytest
 
 from support.history import day, make_source, refused, run, state
 
-TIMED = "SELECT *, timestamptz '2024-01-01' AS updated_at FROM src"
-NULL_TIME = "SELECT *, CASE WHEN id <> 2 THEN timestamptz '2024-01-01' END AS updated_at FROM src"
-TIED = f"{TIMED} UNION ALL SELECT 2, 'other', '2024-01-01'"
+TIMED = "SELECT *, timestamptz '2024-01-02' AS updated_at FROM src"
+NULL_TIME = "SELECT *, CASE WHEN id <> 2 THEN timestamptz '2024-01-02' END AS updated_at FROM src"
+TIED = f"{TIMED} UNION ALL SELECT 2, 'other', '2024-01-02'"
 
 # SQLSTATE, what the error must mention, and the call.
 REFUSALS = [
