@@ -79,9 +79,10 @@ def test_a_hash_of_a_long_value_can_be_the_key(conn):
 
 
 def test_an_enormous_list_is_refused_in_little_memory(conn):
-    refused(conn, "22023", "more entries", source="SELECT 1 AS id", cols="id+1," * 50_000)
+    refused(conn, "22023", "more entries", source="SELECT 1 AS id", cols="id+1," * 150_000)
     peak = value(conn, r"SELECT substring(pg_read_file('/proc/self/status') FROM 'VmHWM:\s*(\d+)')::int")
-    assert peak < 200 * 1024
+    # A copy of the text for each entry would take 1.2 GB. AddressSanitizer alone takes 0.4.
+    assert peak < 700 * 1024
 
 
 def test_an_expression_that_is_too_deep_is_an_error(conn):
