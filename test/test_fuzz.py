@@ -133,15 +133,15 @@ def test_a_target_is_the_table_that_sql_would_name(conn, rng):
 
 @pytest.mark.parametrize("argument", ["as_of", "updated_at"])
 def test_a_time_is_what_the_server_reads_under_any_date_order(conn, rng, argument):
-    def first_start(text):
+    def stored_time(text):
         snapshot(conn, "src", "snap", "id", max_future="200000 years", **{argument: given(text)})
-        return value(conn, "SELECT min(dbt_valid_from)::text FROM snap")
+        return value(conn, "SELECT min(dbt_updated_at)::text FROM snap")
 
     given = str if argument == "as_of" else sql.quote
-    for text, start in attempts(conn, (mutated(rng, TIMES) for _ in range(CASES // 2)), first_start):
+    for text, stored in attempts(conn, (mutated(rng, TIMES) for _ in range(CASES // 2)), stored_time):
         for order in ("MDY", "DMY"):
             conn.execute(f"SET LOCAL DateStyle = 'ISO, {order}'")
-            assert value(conn, "SELECT %s::timestamptz::text", text) == start, repr(text)
+            assert value(conn, "SELECT %s::timestamptz::text", text) == stored, repr(text)
 
 
 def test_every_spelling_of_a_list_names_the_same_columns(conn, rng):
