@@ -115,6 +115,10 @@ void with_portable_constants(pg::Callback<void()> body) {
         session_timezone);
 }
 
+bool can_plan(const pg::Select &query) {
+    return try_to_plan(query);
+}
+
 // Citus's plan is read as text, which needs no headers. Misreading it could only make a run slower.
 bool runs_shard_by_shard(const pg::Select &query) {
     const PlannedStmt *statement = try_to_plan(query);

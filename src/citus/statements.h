@@ -19,6 +19,7 @@ void in_database_encoding(pg::Callback<void()> body);
 // `body`, they are printed in formats that cannot be misread. Input is read as before. It implies the above.
 void with_portable_constants(pg::Callback<void()> body);
 
+bool can_plan(const pg::Select &query);
 // Whether Citus can plan the query so that each shard's part stays with that shard.
 bool runs_shard_by_shard(const pg::Select &query);
 

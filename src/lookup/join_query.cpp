@@ -3,6 +3,7 @@
 #include "lookup/join.h"
 #include "pg/cursor.h"
 #include "pg/spool.h"
+#include "table/shards.h"
 
 namespace scd2::lookup {
 namespace {
@@ -138,14 +139,20 @@ const char *matches_sql(const Join &join) {
                      {"condition", join.condition.sql}});
 }
 
+// Either side, if neither is in shards.
+const Source &sharded_side(const Join &join) {
+    return join.a.history.distribution ? join.a : join.b;
+}
+
 class QueryJoin : public Producer {
 public:
-    explicit QueryJoin(const Join &join) : join_(join), coverage_(join_), matches_(matches_sql(join), NIL) {}
+    explicit QueryJoin(const Join &join) : join_(join), coverage_(join_), matches_(sharded_side(join).read(matches_sql(join), NIL)) {}
 
     bool advance() override {
         if (!matching_)
             return coverage_.add_next_gaps();
-        matching_ = matches_.advance([&](TupleTableSlot *row) { add(row); });
+        table::portably(sharded_side(join_).history,
+                        [&] { matching_ = matches_.advance([&](TupleTableSlot *row) { add(row); }); });
         if (!matching_)
             coverage_.end_matches();
         return true;

@@ -12,19 +12,20 @@ using table::Meta;
 // One statement yields both the rows and the counts, so the source is read once and they agree. All that
 // is discarded falls into a few groups, which each shard counts. A pair that is passed on is its own group.
 constexpr const char *comparison = R"(
-    SELECT CASE WHEN {unchanged} THEN NULL
+    SELECT CASE WHEN {discarded} THEN NULL
                 ELSE ARRAY[CASE WHEN s."scd2 rank" IS NOT NULL THEN {text}(ROW({row})) END,
                            CASE WHEN {owns_version} AND {version_matters} THEN {text}(ROW({version})) END] END,
            {owns_version} AND NOT {tombstone},
            t."scd2 in scope" IS TRUE,
+           {stale},
            pg_catalog.count(*)
     FROM (SELECT s.*, {rank} AS "scd2 rank", {rows_of_key} AS "scd2 count" FROM {source}) AS s
     FULL JOIN (SELECT t.*, {versions_of_key} AS "scd2 count" FROM ({open}) AS t) AS t ON {same_key}
-    GROUP BY 1, 2, 3)";
+    GROUP BY 1, 2, 3, 4)";
 
-enum Field { pair_field, live_field, in_scope_field, count_field };
+enum Field { pair_field, live_field, in_scope_field, stale_field, count_field };
 
-// A key's version is joined to each of its rows, and goes with the first.
+// A key's version is joined to each of its rows, and goes with the first: in a log, the latest event.
 constexpr const char *owns_version =
     R"((t."scd2 count" IS NOT NULL AND COALESCE(s."scd2 rank", 1) OPERATOR(pg_catalog.=) 1))";
 
@@ -54,14 +55,22 @@ pg::Strings identical_sql(const Definition &definition) {
     return conditions;
 }
 
-const char *unchanged_sql(const Definition &definition, const ShardSource &source) {
+const char *stored_updated_at_sql(const table::History &history) {
+    const pg::Column &column = *history.column(Meta::updated_at);
+    return on_scale_sql(history, pg::column_sql("t", column.name), column.type, "time");
+}
+
+// A source row's updated_at, compared with its version's.
+const char *compare_times_sql(const Definition &definition, const ShardSource &source, const char *sign) {
+    return psprintf("%s OPERATOR(pg_catalog.%s) %s", source.time_sql(definition.source.updated_at), sign,
+                    stored_updated_at_sql(definition.history()));
+}
+
+const char *discarded_sql(const Definition &definition, const ShardSource &source) {
     const table::History &history = definition.history();
     const Source &call = definition.source;
-    pg::Strings conditions{R"(s."scd2 count" OPERATOR(pg_catalog.=) 1)",
-                           R"(t."scd2 count" OPERATOR(pg_catalog.=) 1)",
-                           psprintf("NOT %s", history.is_tombstone_sql("t"))};
-    if (call.deleted_when)
-        conditions.push(psprintf("%s IS NOT TRUE", source.output_sql(*call.deleted_when)));
+    const Rules &rules = definition.rules;
+    pg::Strings conditions{R"(t."scd2 count" OPERATOR(pg_catalog.=) 1)"};
 
     // Times are read for every row, so that a bad one is refused whether or not the row changed.
     auto read = [&](const std::optional<Output> &time) {
@@ -70,15 +79,24 @@ const char *unchanged_sql(const Definition &definition, const ShardSource &sourc
                 psprintf("(%s IS NOT NULL OR %s IS NULL)", source.time_sql(time), source.output_sql(*time)));
     };
     read(call.first_valid_from);
-    if (definition.rules.strategy == Strategy::timestamp || definition.rules.is_log())
-        conditions.push(psprintf("%s OPERATOR(pg_catalog.=) %s", source.time_sql(call.updated_at),
-                                 on_scale_sql(history, history.meta_sql(Meta::updated_at, "t"),
-                                              history.column(Meta::updated_at)->type, "time")));
-    else if (definition.rules.needs_updated_at())
+    if (rules.is_log()) {
+        // The events that delivered_until() covers.
+        conditions.push(compare_times_sql(definition, source, "<="));
+        conditions.push(psprintf("%s OPERATOR(pg_catalog.<=) %s", stored_updated_at_sql(history),
+                                 history.scale.sql(rules.believable_until)));
+        return pg::join(conditions, " AND ");
+    }
+
+    if (rules.strategy == Strategy::timestamp)
+        conditions.push(compare_times_sql(definition, source, "="));
+    else if (rules.needs_updated_at())
         conditions.push(psprintf("%s IS NOT NULL", source.time_sql(call.updated_at)));
     else
         read(call.updated_at);
-
+    if (call.deleted_when)
+        conditions.push(psprintf("%s IS NOT TRUE", source.output_sql(*call.deleted_when)));
+    conditions.push(R"(s."scd2 count" OPERATOR(pg_catalog.=) 1)");
+    conditions.push(psprintf("NOT %s", history.is_tombstone_sql("t")));
     conditions.append(identical_sql(definition));
     return pg::join(conditions, " AND ");
 }
@@ -105,21 +123,27 @@ const char *comparison_sql(const Definition &definition, const ShardSource &sour
         same_key.push(citus::joinable_equal_sql(key.parts[i].value.type, given[i], stored[i]));
 
     // Counting a key's rows takes a sort, which a unique index makes needless.
-    auto over = [](const char *function, const pg::Strings &parts, bool unique) -> const char * {
-        return unique ? "1" : psprintf("pg_catalog.%s OVER (PARTITION BY %s)", function, pg::join(parts));
+    auto over = [](const char *function, const pg::Strings &parts, bool unique,
+                   const char *order = "") -> const char * {
+        return unique ? "1"
+                      : psprintf("pg_catalog.%s OVER (PARTITION BY %s %s)", function, pg::join(parts), order);
     };
+    bool is_log = definition.rules.is_log();
+    const char *latest_first =
+        is_log ? psprintf("ORDER BY %s DESC", source.time_sql(definition.source.updated_at)) : "";
     bool unique_rows = source.has_unique_key();
     bool unique_versions = definition.target.open_indexes.size() == 1 &&
                            definition.target.open_indexes[0].table == history.relid;
-    return pg::fill(comparison, {{"unchanged", unchanged_sql(definition, source)},
+    return pg::fill(comparison, {{"discarded", discarded_sql(definition, source)},
+                                 {"stale", is_log ? compare_times_sql(definition, source, "<") : "false"},
                                  {"text", citus::function_sql("scd2_row_text")},
                                  {"row", columns_sql("s", source.outputs())},
                                  {"version", columns_sql("t", version_columns)},
                                  {"owns_version", owns_version},
                                  {"version_matters", version_matters_sql(definition, stored)},
                                  {"tombstone", history.is_tombstone_sql("t")},
-                                 {"rank", over("row_number()", given, unique_rows)},
-                                 {"rows_of_key", over("count(*)", given, unique_rows)},
+                                 {"rank", over("row_number()", given, unique_rows, latest_first)},
+                                 {"rows_of_key", over("count(*)", given, unique_rows || is_log)},
                                  {"versions_of_key", over("count(*)", stored, unique_versions)},
                                  {"source", source.from_sql()},
                                  {"open", open_versions_sql(definition)},
@@ -145,7 +169,8 @@ public:
 
         NullableDatum pair = pg::get(group, pair_field);
         if (pair.isnull) {
-            candidates_.discarded.unchanged += count;
+            Discarded &discarded = candidates_.discarded;
+            (pg::is_true(pg::get(group, stale_field)) ? discarded.stale : discarded.unchanged) += count;
             impact.source_rows += count;
             return;
         }

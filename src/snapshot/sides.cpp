@@ -1,5 +1,6 @@
 #include "snapshot/sides.h"
 
+#include "citus/statements.h"
 #include "pg/errors.h"
 #include "pg/transaction.h"
 #include "snapshot/budget.h"
@@ -37,6 +38,20 @@ pg::Rows read_open_versions(const Definition &definition, const Queries &queries
     return {all, heap, list_kilobytes()};
 }
 
+// The open versions, fetched from their shards before a delete_scope that the shards cannot evaluate.
+const char *gathered_table_sql(const Definition &definition) {
+    pg::Strings columns = pg::names_of(definition.columns);
+    for (const pg::Column &other : definition.history().all_columns)
+        if (!pg::contains(columns, other.name))
+            columns.push(other.name);
+    return pg::fill(R"(
+        (WITH gathered AS MATERIALIZED (SELECT {columns}, tableoid, ctid FROM {table} AS t WHERE {open})
+         TABLE gathered))",
+                    {{"columns", pg::join(columns.map(quote_identifier))},
+                     {"table", evolved_table_sql(definition)},
+                     {"open", definition.history().is_open_sql()}});
+}
+
 void check_snapshot_covers(const pg::Select &query) {
     ListCell *cell;
     foreach (cell, query.plan()->relationOids)
@@ -68,12 +83,12 @@ const char *evolved_table_sql(const Definition &definition) {
     return psprintf("(SELECT %s FROM %s)", pg::join(columns), history.sql);
 }
 
-const char *open_versions_sql(const Definition &definition) {
+const char *open_versions_sql(const Definition &definition, const char *table) {
     return pg::fill(
         R"(SELECT {columns}, tableoid, ctid, {in_scope} AS "scd2 in scope" FROM {table} AS {alias} WHERE {open})",
         {{"columns", pg::join(version_columns(definition))},
          {"in_scope", definition.delete_scope_sql ? definition.delete_scope_sql : "true"},
-         {"table", evolved_table_sql(definition)},
+         {"table", table ? table : evolved_table_sql(definition)},
          {"alias", quote_identifier(definition.alias())},
          {"open", definition.history().is_open_sql()}});
 }
@@ -83,6 +98,8 @@ Queries Queries::plan(const Definition &definition) {
     queries.source.plan();
     if ((definition.delete_scope_sql || definition.history().distribution) && !definition.target.created) {
         queries.open = pg::Select(open_versions_sql(definition));
+        if (definition.history().distribution && !citus::can_plan(*queries.open))
+            queries.open = pg::Select(open_versions_sql(definition, gathered_table_sql(definition)));
         table::portably(definition.history(), [&] { queries.open->plan(); });
     }
     return queries;

@@ -142,6 +142,6 @@ inline OpenVersion stored_version(std::optional<Time> valid_from, std::optional<
 // The table in a FROM clause, with the columns that it will have. In a dry run it does not have them yet.
 const char *evolved_table_sql(const Definition &definition);
 // The query whose rows an OpenSide reads, where it does not read a heap.
-const char *open_versions_sql(const Definition &definition);
+const char *open_versions_sql(const Definition &definition, const char *table = nullptr);
 
 } // namespace scd2::snapshot

@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from harness.database import call, rows, snapshot, value
+from harness.citus import NODE_SETTINGS
+from harness.database import Database, call, rows, snapshot, value
 from support.citus import change_source, contents, distribute, make_source, refusal, remote_commands
 
 
@@ -77,6 +78,18 @@ def test_readings_agree_as_a_connections_first_query(database, conn):
     for query in READINGS:
         with database.connect() as fresh:
             assert on_both(fresh, query), query
+
+
+def test_a_first_query_is_joined_on_the_workers_where_scd2_is_preloaded(new_cluster, citus):
+    node = new_cluster({**NODE_SETTINGS, "shared_preload_libraries": "citus, scd2"}, tcp=True)
+    with Database(node).connect() as conn:
+        conn.execute("CREATE EXTENSION citus")
+        conn.execute("CREATE EXTENSION scd2")
+        make_source(conn)
+        snapshot(conn, "src", "snap", "id", updated_at="u")
+
+    query = "SELECT count(*) FROM src s JOIN LATERAL scd2_as_of(NULL::snap, s.u) h ON h.id = s.id"
+    assert node.psql(query) == "100"
 
 
 def shards_read(conn, query, *parameters):

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import initialize
 
@@ -28,16 +29,16 @@ def shardable(setup):
 
 
 class Distributed(Transactions, HandEdits, ColumnChanges, Calls):
-    """Table snap is always distributed on id. Table src mostly is, and mostly beside it."""
+    """Table snap is distributed on id. Table src is too, and beside it, unless `place` says otherwise."""
+
+    place = "beside"
 
     @initialize(
         setup=choices.setups.map(shardable),
         options=choices.all_options,
         rows=st.lists(choices.rows, max_size=6),
-        place=st.sampled_from(["beside", "beside", "beside", "beside", "apart", "local"]),
     )
-    def start(self, setup, options, rows, place):
-        self.place = place
+    def start(self, setup, options, rows):
         super().start(setup=setup, options=options, rows=rows)
 
     def create_source(self):
@@ -99,12 +100,19 @@ class DistributedLookups(LookupChecks, Distributed):
 
 
 def test_runs_agree_with_the_model(database):
-    tally = explore(Distributed, database, runs=1000)
+    tally = explore(Distributed, database, runs=3000)
 
-    assert tally["finder pushdown"] > tally["runs"] / 4
-    assert tally["finder fingerprint"] > tally["runs"] / 20
+    assert tally["finder pushdown"] > tally["runs"] / 2
     assert all(tally[f"runs with {name}"] for name in COUNTS)
-    assert all(tally[f"refused {state}"] for state in ("23502", "23505", "55000"))
+    assert all(tally[f"refused {state}"] for state in ("23000", "23502", "23505", "55000"))
+
+
+@pytest.mark.parametrize("place", ["apart", "local"])
+def test_runs_from_a_source_elsewhere_agree_with_the_model(database, place):
+    tally = explore(type(place, (Distributed,), {"place": place}), database, runs=500)
+
+    assert tally["finder fingerprint"] > tally["runs"] / 2
+    assert not tally["finder pushdown"]
 
 
 def test_lookups_agree_with_the_model(database):

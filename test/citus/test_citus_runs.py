@@ -73,6 +73,18 @@ def test_each_kind_of_source(conn, source, beside, found_by):
     assert finder(conn, run_beside_a_plain_copy(conn, source, "2025-01-02", force=True)) == found_by
 
 
+@pytest.mark.parametrize("scope", [None, "id = 3", "id = 12", "id IN (SELECT id FROM src WHERE v = 'a')"])
+@pytest.mark.parametrize("extract", ["id = 3", "id = 12", "id IN (3, 4, 50)", "false", "id = 3 AND id = 4"])
+def test_an_extract_that_leaves_out_whole_shards(conn, extract, scope):
+    make_source(conn)
+    run_beside_a_plain_copy(conn, "src", "2025-01-01")
+    change_source(conn)
+
+    run_beside_a_plain_copy(
+        conn, f"SELECT * FROM src WHERE {extract}", "2025-01-02", delete_scope=scope, force=True
+    )
+
+
 @pytest.mark.parametrize("id_type", ["bigint", "text", "varchar(9)", "numeric", 'text COLLATE "C"'])
 @pytest.mark.parametrize("shards", [1, 5])
 def test_each_type_of_key(conn, id_type, shards):
@@ -196,6 +208,24 @@ def test_what_reaches_the_coordinator_grows_with_the_changes_and_not_with_the_ta
     assert received(*large) < 1.2 * idle
 
 
+def test_a_log_that_is_read_again_stays_on_the_workers(citus, conn):
+    conn.execute("CREATE TABLE src (id int, v int, u timestamp)")
+    distribute(conn, "src")
+    events = """
+        INSERT INTO src SELECT i %% 500, i, timestamp '2024-01-01' + i * interval '1 minute'
+        FROM generate_series(%s::int, %s::int) i
+    """
+    options = {"updated_at": "u", "on_duplicate": "sequence"}
+    conn.execute(events, [1, 5000])
+    run_beside_a_plain_copy(conn, "src", "2025-01-01", **options)
+    conn.execute(events, [4990, 5020])
+    assert run_beside_a_plain_copy(conn, "src", "2025-01-02", **options).updated == 20
+
+    with relayed(citus) as traffic, citus.database.connect() as session:
+        assert snapshot(session, "src", "snap", "id", **options).stale == 4520
+    assert traffic.to_coordinator < 20_000
+
+
 def test_the_writes_are_one_distributed_transaction(conn):
     make_source(conn)
     snapshot(conn, "src", "snap", "id")
@@ -313,6 +343,21 @@ def test_a_table_in_a_distributed_schema(conn):
         assert value(conn, "SELECT count(*) FROM scd2_current(NULL::tenant.snap)") == 100
     finally:
         conn.execute("DROP SCHEMA tenant CASCADE")
+
+
+def test_runs_go_on_after_a_shard_has_moved(citus, conn):
+    make_source(conn)
+    run_beside_a_plain_copy(conn, "src", "2025-01-01")
+    ((shard, here),) = rows(
+        conn, "SELECT shardid, nodeport FROM citus_shards WHERE table_name = 'snap'::regclass LIMIT 1"
+    )
+    (there,) = {worker.port for worker in citus.workers} - {here}
+    move = "SELECT citus_move_shard_placement(%s, '127.0.0.1', %s, '127.0.0.1', %s, 'block_writes')"
+    conn.execute(move, [shard, here, there])
+    conn.execute("CALL citus_cleanup_orphaned_resources()")
+    change_source(conn)
+
+    assert finder(conn, run_beside_a_plain_copy(conn, "src", "2025-01-02")) == "pushdown"
 
 
 def test_a_temporary_target_stays_local(conn):
