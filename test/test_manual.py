@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from harness.citus import NODE_SETTINGS
 from harness.database import Database
 from harness.system import CHECKOUT
 from support.manual import examples, run_page
@@ -21,7 +22,10 @@ def test_examples(installation, new_cluster, page):
         if not installation.has_extension(extension):
             pytest.skip(f"this server has no {extension}")
     preloaded = ",".join(sorted(extensions & {"citus", "pg_cron"}))
-    cluster = new_cluster({"shared_preload_libraries": preloaded, "cron.use_background_workers": "on"})
+    settings = {"shared_preload_libraries": preloaded, "cron.use_background_workers": "on"}
+    # Citus connects to its own server.
+    on_citus = "citus" in extensions
+    cluster = new_cluster({**NODE_SETTINGS, **settings} if on_citus else settings, tcp=on_citus)
     if "scd2" not in extensions:
         cluster.psql("CREATE EXTENSION scd2")
     run_page(Database(cluster), page)
