@@ -202,6 +202,16 @@ def test_neighbours_that_differ_only_in_untracked_columns_merge(conn, run, overw
     assert timeline(conn, "id, v, to_char(u, 'DD'), dbt_scd_id") == [f"1 a {kept} {first_id} 01-"]
 
 
+def test_a_merge_keeps_the_values_that_filled_a_new_column(conn, run):
+    run(1, "(1, 'a')", cols="v")
+    bad = run(2, "(1, '?')", cols="v")
+    run(3, "(1, 'a')", cols="v")
+    conn.execute("ALTER TABLE src ADD extra int")
+    run(4, "(1, 'a', NULL, 5)", cols="v", on_new_column="fill")
+    assert undo(conn, bad).merged == 1
+    assert timeline(conn, "id, v, extra") == ["1 a 5 01-"]
+
+
 def test_neighbours_that_differ_in_a_renamed_column_do_not_merge(conn, run):
     run(1, "(1, 'a')")
     bad = run(2, "(1, '?')")

@@ -47,7 +47,8 @@ PastRun::PastRun(const table::History &history, std::optional<int64> run_id) : t
     static SPIPlanPtr later_plan = nullptr;
     pg::Result later = table::run_as_owner(later_plan, R"(
         SELECT coalesce(array_agg(DISTINCT name) FILTER (WHERE name IS NOT NULL), ARRAY[]::text[]),
-               coalesce(bool_or(run_id > $2 AND (arguments ->> 'overwrite_untracked')::boolean), false)
+               coalesce(bool_or(run_id > $2
+                                AND (overwritten > 0 OR (arguments ->> 'overwrite_untracked')::boolean)), false)
         FROM {schema}.scd2_run_log LEFT JOIN unnest(compared_columns) AS name ON true
         WHERE table_id = $1::uuid AND run_id >= $2 AND in_effect)",
                                            {table_id_, id});

@@ -24,7 +24,7 @@ public:
     int64 changes;
     // By this run or any later one.
     pg::Strings compared_columns;
-    // Whether a later run overwrote untracked columns.
+    // Whether a later run overwrote untracked columns, or filled new ones.
     bool overwrites;
 
 private:

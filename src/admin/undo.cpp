@@ -68,7 +68,7 @@ private:
 
     void merge(const Version &version, bool made_end) {
         tally_.merged++;
-        // Where untracked columns are overwritten, the later row has the values that count.
+        // Where columns are overwritten or filled, the later row has the values that count.
         edits_.remove(overwrites_ ? std::exchange(row_, &version)->address : version.address);
         extend_to(version.period.end, version.period.open);
         end_is_loose_ = disturbed_ = made_end;

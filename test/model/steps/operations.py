@@ -78,7 +78,7 @@ class Operations(Machine):
                     result.run_at,
                     boundaries(self.history) - boundaries(before),
                     set(source.types) if call.strategy == "timestamp" else used,
-                    call.overwrite_untracked,
+                    call.overwrite_untracked or result.overwritten > 0,
                 )
         return result
 
