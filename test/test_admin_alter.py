@@ -74,6 +74,29 @@ def test_runs_can_still_be_undone_if_their_times_and_keys_stayed(conn):
     assert rows(conn, "SELECT v, dbt_valid_to::text FROM snap") == [("a", "infinity")] * 3
 
 
+@pytest.mark.parametrize("strategy", ["check", "timestamp"])
+@pytest.mark.parametrize(
+    "change",
+    [{"first_valid_from": "-infinity"}, {"time_zone": "Asia/Tokyo", "first_valid_from": "2020-01-01"}],
+    ids=str,
+)
+def test_runs_can_still_be_undone_once_their_times_have_moved(conn, strategy, change):
+    def take_keys(table, last, day):
+        query = f"""SELECT id, CASE id % 2 WHEN 0 THEN {day} END AS v,
+                           timestamp '2024-01-01' + (1 - id % 2) * interval '{day} days' AS updated_at
+                    FROM generate_series({day}, {last}) AS id"""
+        return snapshot(conn, query, table, "id", strategy=strategy, hard_deletes="invalidate", force=True)
+
+    first = take_keys("snap", 40_000, 1)
+    take_keys("snap", 40_010, 2)
+    call(conn, "scd2_alter", "snap", **change)
+    # The second run updated the even keys, deleted key 1 and inserted ten.
+    (undone,) = call(conn, "scd2_undo", "snap")
+    assert (undone.removed, undone.reopened) == (20_010, 20_001)
+    assert rows(conn, "SELECT count(*), count(dbt_valid_to), max(v) FROM snap") == [(40_000, 0, 1)]
+    assert call(conn, "scd2_undo", "snap", first.run_id)[0].removed == 40_000
+
+
 def test_the_tombstone_column_can_be_named_before_it_exists(conn):
     take(conn, "snap", 1, hard_deletes="ignore")
     call(conn, "scd2_alter", "snap", meta_columns={"dbt_is_deleted": "gone"})

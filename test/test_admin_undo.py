@@ -321,8 +321,8 @@ def test_what_cannot_be_undone(conn, run):
         undo(conn, first)
 
     late = run(4, "(1, 'c')")
-    call(conn, "scd2_alter", "snap", first_valid_from="-infinity")
-    with refused("55000", "converted its versions"):
+    call(conn, "scd2_alter", "snap", key="id, v")
+    with refused("55000", "changed the key"):
         undo(conn, late)
 
 

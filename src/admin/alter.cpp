@@ -144,15 +144,15 @@ public:
             return;
         table::Key key = history_.key();
         auto convert = [&](Timestamp time) { return to.from_instant(from.to_instant(time)); };
-        auto convert_key = [&](std::span<Version> versions, Retime retime) {
-            for (Version version : versions) {
+        auto convert_key = [&](std::span<Version> versions) {
+            for (Version &version : versions) {
                 version.period.start = convert(version.period.start);
                 version.period.end = convert(version.period.end);
                 // Except in a tombstone, updated_at is the source's own value.
                 if (version.tombstone && version.updated_at)
                     version.updated_at = convert(*version.updated_at);
-                retime(version);
             }
+            return versions;
         };
         int64 changed = from.type == TIMESTAMPOID ? rewrite("time_zone", key, {}, convert_key) : 0;
         report("time_zone", pg_get_timezone_name(from.zone), pg_get_timezone_name(to.zone), changed);
@@ -174,10 +174,8 @@ public:
             return;
         table::check_distribution(history_, key);
         table::drop_indexes(history_, old_key);
-        int64 changed = rewrite("key", key, {}, [](std::span<Version> versions, Retime retime) {
-            for (const Version &version : versions)
-                retime(version);
-        });
+        forget_undo_records(history_);
+        int64 changed = rewrite("key", key, {}, [](std::span<Version> versions) { return versions; });
         report("key", pg::join(pg::names_of(old_key.values())), pg::join(pg::names_of(key.values())),
                changed);
         table::adopt(history_, key);
@@ -198,17 +196,19 @@ public:
         const pg::Vec<int> used = expression.columns_used();
         TupleTableSlot *row = pg::make_virtual_slot(pg::descriptor_of(columns));
 
-        auto backdate_key = [&](std::span<Version> versions, Retime retime) {
-            Version first = versions.front();
+        auto backdate_key = [&](std::span<Version> versions) {
+            Version &first = versions.front();
             for (int i = 0; i < used.size(); i++)
                 pg::set(row, used[i], first.values[i]);
             NullableDatum value = evaluate(row);
             if (value.isnull || first.tombstone)
-                return;
+                return versions.first(0);
             Timestamp start =
                 history_.scale.from(value.value, getBaseType(expression.type()), "first_valid_from");
-            if (start < std::exchange(first.period.start, start))
-                retime(first);
+            if (start >= first.period.start)
+                return versions.first(0);
+            first.period.start = start;
+            return versions.first(1);
         };
         int64 changed = rewrite("first_valid_from", history_.key(),
                                 used.map([&](int position) { return columns[position]; }), backdate_key);
@@ -220,28 +220,31 @@ public:
     int64 changed_rows = 0;
 
 private:
-    // Stores a version's times, and the id that goes with them.
-    using Retime = pg::Callback<void(const Version &)>;
+    // Retimes one key's versions, and returns those that are to be stored, with the ids that go with them.
+    using Convert = pg::Callback<std::span<Version>(std::span<Version>)>;
 
-    // Lets `convert` retime each key's versions, and refuses an outcome with more problems than before.
-    int64 rewrite(const char *option, const table::Key &key, const pg::Columns &columns,
-                  pg::Callback<void(std::span<Version>, Retime)> convert) {
+    // Refuses an outcome with more problems than before.
+    int64 rewrite(const char *option, const table::Key &key, const pg::Columns &columns, Convert convert) {
         const Census before(history_, history_.key());
         table::VersionId id_of(key.values(), history_.scale.type);
         Edits edits(history_);
+        BoundaryMoves moves(key);
         pg::with_new_snapshot([&] {
             Versions reader(history_, key);
             reader.each_key({.addresses = true, .columns = columns}, [&](const TupleTableSlot *,
                                                                          std::span<Version> versions) {
-                convert(versions, [&](const Version &version) {
-                    const Period &period = version.period;
-                    if (period.dated)
+                pg::Vec<Period> old_periods;
+                for (const Version &version : versions)
+                    old_periods.push(version.period);
+                for (const Version &version : convert(versions))
+                    if (const Period &period = version.period; period.dated)
                         edits.change(version.address,
                                      {.id = id_of(reader.key_of(version), period.start),
                                       .start = period.start,
                                       .end = period.open ? std::nullopt : std::optional(period.end),
                                       .updated_at = version.updated_at});
-                });
+                for (int i = 0; i < old_periods.size(); i++)
+                    moves.add(reader.key_of(versions[i]), old_periods[i], versions[i].period);
             });
             edits.apply();
         });
@@ -249,7 +252,8 @@ private:
         edits.end();
         Census(history_, key).check_no_worse_than(before, option, history_.sql);
         if (changed > 0)
-            forget_undo_records(history_);
+            moves.update_undo_records(history_);
+        moves.end();
         return changed;
     }
 

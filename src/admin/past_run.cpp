@@ -23,7 +23,7 @@ PastRun::PastRun(const table::History &history, std::optional<int64> run_id) : t
                     WHEN NOT in_effect THEN 'it wrote nothing'
                     WHEN finished_at < clock_timestamp() - $4 * interval '24 hours'
                         THEN format('it is more than %s days old', $4)
-                    WHEN compared_columns IS NULL THEN 'scd2_alter() has converted its versions since'
+                    WHEN compared_columns IS NULL THEN 'scd2_alter() has changed the key since'
                END,
                in_effect, inserted + updated + deleted, clock_time
         FROM {schema}.scd2_run_log
@@ -122,6 +122,56 @@ void PastRun::mark_undone(int64 by_run) const {
         UPDATE {schema}.scd2_run_log SET in_effect = false, undone_by = $3
         WHERE table_id = $1::uuid AND run_id = $2)",
                         {table_id_, id, by_run});
+}
+
+BoundaryMoves::BoundaryMoves(const table::Key &key)
+    : hash_of_(key.values()),
+      moves_({{"old_time", INT8OID}, {"old_mark", INT8OID}, {"new_mark", INT8OID}}, work_mem) {}
+
+void BoundaryMoves::add(const TupleTableSlot *key, const Period &from, const Period &to) {
+    uint64 hash = hash_of_(key);
+    auto add_move = [&](Timestamp old_time, Timestamp new_time) {
+        TupleTableSlot *row = moves_.blank();
+        pg::set(row, 0, pg::nullable(old_time));
+        pg::set(row, 1, pg::present(UInt64GetDatum(table::UndoRecord::mark(hash, old_time))));
+        pg::set(row, 2, pg::present(UInt64GetDatum(table::UndoRecord::mark(hash, new_time))));
+        moves_.add(row);
+    };
+    add_move(from.start, to.start);
+    if (!from.open)
+        add_move(from.end, to.end);
+}
+
+void BoundaryMoves::update_undo_records(const table::History &history) const {
+    moves_.expose("moves");
+    SPIPlanPtr plan = nullptr;
+    // Of several runs that claim a boundary, the last made it. Counting `old` empties the table before the
+    // first new part goes in.
+    table::run_as_owner(
+        plan, R"(
+        WITH runs AS (
+            SELECT run_id, clock_time, finished_at FROM {schema}.scd2_run_log
+            WHERE table_id = $1::uuid AND in_effect AND compared_columns IS NOT NULL
+              AND finished_at >= now() - $2 * interval '24 hours'),
+        unclocked AS (
+            UPDATE {schema}.scd2_run_log SET clock_time = NULL WHERE table_id = $1::uuid AND clock_time IS NOT NULL),
+        old AS (
+            DELETE FROM {schema}.scd2_undo_marks WHERE table_id = $1::uuid RETURNING run_id, substr(marks, 1) AS marks),
+        claims AS (
+            SELECT new_mark, run_id FROM moves JOIN runs ON clock_time = old_time
+            UNION ALL
+            SELECT new_mark, run_id
+            FROM (SELECT run_id, substr(marks, generate_series(1, length(marks), 8), 8) AS mark FROM old) AS marked
+            JOIN moves ON int8send(old_mark) = mark),
+        made AS (
+            SELECT new_mark, max(run_id) AS run_id, row_number() OVER (ORDER BY max(run_id)) / $3 AS part
+            FROM claims GROUP BY new_mark)
+        INSERT INTO {schema}.scd2_undo_marks
+        SELECT $1::uuid, run_id, part, finished_at, string_agg(int8send(new_mark), '')
+        FROM made JOIN runs USING (run_id) WHERE (SELECT count(*) FROM old) >= 0
+        GROUP BY run_id, part, finished_at)",
+        {history.layout.id, int64{table::undo_days}, int64{table::UndoRecord::marks_per_part}});
+    SPI_freeplan(plan);
 }
 
 void forget_undo_records(const table::History &history) {

@@ -1,6 +1,7 @@
 // A logged snapshot that is to be undone.
 #pragma once
 
+#include "admin/versions.h"
 #include "table/run_log.h"
 
 namespace scd2::admin {
@@ -37,7 +38,23 @@ private:
     std::span<uint64> simultaneous_;
 };
 
-// Makes the table's runs so far impossible to undo, because their boundaries have moved.
+// Where each of a table's boundaries goes when its versions are retimed.
+class BoundaryMoves {
+public:
+    explicit BoundaryMoves(const table::Key &key);
+
+    // For every version, also one that stays as it is.
+    void add(const TupleTableSlot *key, const Period &from, const Period &to);
+    // Gives each run that can be undone a mark for each of its boundaries, in its new place.
+    void update_undo_records(const table::History &history) const;
+    void end() { moves_.end(); }
+
+private:
+    table::LastingHash hash_of_;
+    pg::Spool moves_;
+};
+
+// Makes the table's runs so far impossible to undo, because they judged its rows by another key.
 void forget_undo_records(const table::History &history);
 
 } // namespace scd2::admin

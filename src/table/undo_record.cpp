@@ -11,7 +11,7 @@ extern "C" {
 namespace scd2::table {
 namespace {
 
-constexpr int part_bytes = 256 * 1024;
+constexpr int part_bytes = UndoRecord::marks_per_part * sizeof(uint64);
 constexpr int spool_kilobytes = 1024;
 
 uint64 hash_number(int64 number, uint64 seed) {

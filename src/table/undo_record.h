@@ -43,6 +43,7 @@ public:
     }
 
     void add_mark(uint64 mark);
+    static constexpr int marks_per_part = 32 * 1024;
     static uint64 mark(uint64 key_hash, Timestamp time);
 
     // Hands over the marks, as bytea values of a bounded size. read_marks() takes those apart.

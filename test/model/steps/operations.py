@@ -62,7 +62,6 @@ class Operations(Machine):
         super().__init__(sessions)
         self._past_runs = {}
         self._source_columns = {}
-        self._undo_barred_until = 0
 
     def _compare(self, call, source):
         before = self.history
@@ -119,7 +118,7 @@ class Operations(Machine):
     def _undo(self, back):
         committed = self._committed_runs() if self.history else []
         runs = {run_id: self._past_runs[run_id] for run_id in committed if run_id in self._past_runs}
-        if not (undoable := [run_id for run_id in runs if run_id > self._undo_barred_until]):
+        if not (undoable := list(runs)):
             return
         run_id = undoable[-1 - back % len(undoable)]
         victim = runs.pop(run_id)
@@ -174,7 +173,7 @@ class Operations(Machine):
     @precondition(lambda self: self.history)
     @step()
     def backdate(self):
-        if not (committed := self._committed_runs()):
+        if not self._committed_runs():
             return
         scale = self.history.scale
         start = scale.read("2020-01-01")
@@ -183,7 +182,10 @@ class Operations(Machine):
             first, *rest = life
             if first.tombstone or first.valid_from <= start:
                 return life
-            self._undo_barred_until = committed[-1]
+            for run in self._past_runs.values():
+                run.boundaries.discard((key, start))
+                if (key, first.valid_from) in run.boundaries:
+                    run.boundaries.symmetric_difference_update({(key, first.valid_from), (key, start)})
             return [replace(first, valid_from=start, scd_id=scale.version_id(key, start)), *rest]
 
         self._operate("alter", ", first_valid_from => '2020-01-01'", change)
