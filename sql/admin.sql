@@ -88,5 +88,9 @@ SELECT * FROM scd2_alter('snap', key => 'nullif(id, 1)');
 SELECT * FROM scd2_alter('snap', meta_columns => '{"dbt_valid_to": "v"}');
 SELECT * FROM scd2_alter('snap', valid_to_current => '2020-01-01');
 SELECT * FROM scd2_alter('snap', first_valid_from => 'id');
+SET default_transaction_read_only = on;
+SELECT * FROM scd2_prune('snap', '2024-01-01');
+SELECT * FROM scd2_snapshot('src', 'new_snap', 'id');
+RESET default_transaction_read_only;
 
 DROP TABLE src, snap, dbt, dbt_before_repair;

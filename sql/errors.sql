@@ -23,6 +23,7 @@ SELECT FROM scd2_snapshot('src', 'snap', 'id', 'check', 'emial'); :failed
 SELECT FROM scd2_snapshot('src', 'snap', 'id', untracked_cols => 'e_mail'); :failed
 SELECT FROM scd2_snapshot('src', 'snap', 'id', updated_at => 'update_at'); :failed
 SELECT FROM scd2_snapshot('SELECT id FROM src', 'snap', 'id', 'timestamp'); :failed
+SELECT FROM scd2_snapshot('SELECT id, updated_at AS "changedAt" FROM src', 'snap', 'id', 'timestamp'); :failed
 
 -- 42701: a name twice, or a meta column's name.
 SELECT FROM scd2_snapshot('SELECT id, n, n FROM src', 'snap', 'id'); :failed
@@ -64,9 +65,11 @@ SELECT FROM scd2_snapshot('src', 'snap', 'id; DELETE FROM src'); :failed
 SELECT FROM scd2_snapshot('src', 'snap', 'id FROM src'); :failed
 SELECT FROM scd2_snapshot('src', 'snap', 'id + random()'); :failed
 
--- A source that is not there, and a target in another database.
+-- A source that is not there, and relations in another database.
 SELECT FROM scd2_snapshot('scr', 'snap', 'id'); :failed
 SELECT FROM scd2_snapshot('src', 'elsewhere.errors.snap', 'id'); :failed
+SELECT FROM scd2_snapshot('elsewhere.errors.src', 'snap', 'id'); :failed
+SELECT FROM scd2_snapshot('TABLE elsewhere.errors.src', 'snap', 'id'); :failed
 
 -- 42809: a target that is no history table.
 CREATE VIEW a_view AS TABLE src;

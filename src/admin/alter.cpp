@@ -302,8 +302,10 @@ void alter(FunctionCallInfo call, ResultRows &result) {
     table::check_sees_all_rows(history.relid);
     if (!options.key && !options.valid_to_current && !options.meta_columns && !options.time_zone &&
         !first_valid_from)
-        ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("nothing to alter was given"),
-                errhint("Give key, valid_to_current, meta_columns, time_zone or first_valid_from."));
+        ereport(
+            ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("nothing to alter was given"),
+            errhint("Give key, valid_to_current, meta_columns, time_zone or first_valid_from. To end open "
+                    "versions with NULL, give valid_to_current => 'null', in quotes."));
     LockRelationOid(history.relid, AccessExclusiveLock);
     find_all_inheritors(history.relid, AccessExclusiveLock, nullptr);
 

@@ -6,6 +6,7 @@
 
 extern "C" {
 #include "catalog/namespace.h"
+#include "commands/dbcommands.h"
 #include "common/keywords.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
@@ -56,6 +57,15 @@ private:
     int token_ = end;
 };
 
+constexpr const char *other_database_hint =
+    "A session reaches only its own database. Connect to the one that is to hold the history, and read a "
+    "source elsewhere through a foreign table (postgres_fdw).";
+
+// The server gives this no code of its own, and its message may be translated.
+bool names_other_database(const ErrorData &error) {
+    return error.message_id && std::string_view(error.message_id).starts_with("cross-database references");
+}
+
 bool is_misuse(const ErrorData &error) {
     switch (error.sqlerrcode) {
     case ERRCODE_SYNTAX_ERROR:
@@ -78,7 +88,9 @@ void parsing(const char *text, const char *what, const char *hint, Callback<void
             error.internalpos = std::exchange(error.cursorpos, 0);
             error.internalquery = pstrdup(text);
         }
-        if (is_misuse(error))
+        if (names_other_database(error))
+            error.hint = pstrdup(other_database_hint);
+        else if (is_misuse(error))
             restate(error, ERRCODE_INVALID_PARAMETER_VALUE, psprintf("invalid %s: %s", what, text), hint);
     });
 }
@@ -192,6 +204,9 @@ RangeVar *parse_relation_name(const char *text, const char *what) {
         if (token == Lexer::end)
             relation = makeRangeVarFromNameList(names);
     });
+    if (relation && relation->catalogname && !same(relation->catalogname, get_database_name(MyDatabaseId)))
+        ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+                errmsg("%s %s is in another database", what, trim(text)), errhint("%s", other_database_hint));
     return relation;
 }
 

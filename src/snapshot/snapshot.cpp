@@ -7,10 +7,6 @@
 #include "snapshot/shard_load.h"
 #include "snapshot/write.h"
 
-extern "C" {
-#include "tcop/utility.h"
-}
-
 namespace scd2::snapshot {
 namespace {
 
@@ -72,8 +68,6 @@ Outcome compare_and_write(const Call &call, const Definition &definition, const 
 // Returns the run's id, unless it is a dry run.
 std::optional<int64> take_snapshot(FunctionCallInfo arguments, table::Run &run) {
     const Call call = read_call(pg::Arguments(arguments));
-    if (!call.dry_run)
-        PreventCommandIfReadOnly("scd2_snapshot()");
     Guards guards(call);
 
     const Oid relid = lock_target(call);

@@ -76,6 +76,15 @@ Output add_time(Source &source, const char *text, const char *option) {
     return output;
 }
 
+// The last that holds a time: tables tend to list created_at first.
+const char *likely_time_column(const pg::Columns &columns) {
+    const char *name = "modified_at";
+    for (const pg::Column &column : columns)
+        if (Oid type = getBaseType(column.type); type == TIMESTAMPTZOID || type == TIMESTAMPOID)
+            name = column.name;
+    return name;
+}
+
 // Under the timestamp strategy, cols is another way to give updated_at.
 void add_updated_at(Source &source, const Call &call) {
     pg::Strings given;
@@ -83,8 +92,15 @@ void add_updated_at(Source &source, const Call &call) {
         given = pg::parse_list(call.cols, source.columns, "cols");
     if (call.updated_at)
         given.push(call.updated_at);
-    if (given.empty() && call.strategy == Strategy::timestamp)
+    if (given.empty() && call.strategy == Strategy::timestamp) {
+        if (pg::find_column(source.columns, "updated_at") < 0)
+            ereport(
+                ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
+                errmsg("the source has no column \"updated_at\" for the timestamp strategy"),
+                errhint("Name its updated-at column in cols, such as cols => %s, or use the check strategy.",
+                        quote_literal_cstr(likely_time_column(source.columns))));
         given.push("updated_at");
+    }
     if (given.empty())
         return;
 

@@ -7,6 +7,7 @@
 
 extern "C" {
 #include "access/relation.h"
+#include "access/xact.h"
 #include "catalog/namespace.h"
 #include "catalog/objectaddress.h"
 #include "catalog/pg_inherits.h"
@@ -82,14 +83,25 @@ void check_reaches_all_rows(Oid relid, char command) {
                 "Use a role that bypasses row-level security, or give this one a policy with USING (true)."));
 }
 
+// The server would complain of whichever lock or internal statement came first.
+void check_may_write() {
+    if (XactReadOnly)
+        ereport(
+            ERROR, errcode(ERRCODE_READ_ONLY_SQL_TRANSACTION),
+            errmsg("cannot change a history table in a read-only transaction"),
+            errhint("Make the call in a read-write transaction on the primary, or preview it with dry_run."));
+}
+
 // Returns false if the table was dropped in the meantime.
 bool lock(Oid relid, AclMode rights) {
     if (!exists(relid))
         return false;
     check_rights(relid, rights | ACL_SELECT);
     bool writing = rights != ACL_NO_RIGHTS;
-    if (writing)
+    if (writing) {
+        check_may_write();
         pg::lock_name(psprintf("table %u", relid));
+    }
     LOCKMODE mode = writing ? RowExclusiveLock : AccessShareLock;
     LockRelationOid(relid, mode);
     if (!exists(relid))
@@ -131,6 +143,8 @@ Oid lock_by_name(RangeVar *name, AclMode rights) {
         }
         char *schema = name->schemaname ? name->schemaname
                                         : get_namespace_name_or_temp(RangeVarGetCreationNamespace(name));
+        if (rights != ACL_NO_RIGHTS)
+            check_may_write();
         if (rights != ACL_NO_RIGHTS && !pg::same(schema, "pg_temp"))
             pg::lock_name(psprintf("name %s", quote_qualified_identifier(schema, name->relname)));
         if (!OidIsValid(look_up())) {
