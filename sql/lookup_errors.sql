@@ -35,6 +35,8 @@ SELECT scd2_lookup('pairs', 1);
 SELECT scd2_lookup('pairs', '1, north');
 SELECT * FROM scd2_history('h', ARRAY[1, 2]);
 SELECT scd2_lookup('pairs', '{"id": 1, "store": "north"}'::jsonb);
+SELECT scd2_lookup('pairs', '{"id": 1, "store": "north"}');
+SELECT scd2_lookup('pairs', '{1, north');
 SELECT scd2_lookup('pairs', ARRAY['north', '1']);
 SELECT scd2_lookup('h', 1.4);
 

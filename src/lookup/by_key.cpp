@@ -135,7 +135,7 @@ Datum row_to_jsonb(const Source &source, Datum row) {
     return JsonbPGetDatum(JsonbValueToJsonb(&json));
 }
 
-Parameters key_argument(const Source &source, FunctionCallInfo fcinfo) {
+std::optional<Parameters> key_argument(const Source &source, FunctionCallInfo fcinfo) {
     return read_key(source, PG_GETARG_DATUM(1), get_fn_expr_argtype(fcinfo->flinfo, 1));
 }
 
@@ -146,7 +146,10 @@ SQL_FUNCTION(scd2_lookup) {
     MemoryContext caller = CurrentMemoryContext;
     Datum found = 0;
     pg::with_spi([&] {
-        Parameters parameters = key_argument(source, fcinfo);
+        std::optional<Parameters> wanted = key_argument(source, fcinfo);
+        if (!wanted)
+            return;
+        Parameters &parameters = *wanted;
         pg::TimeScale scale = source.scale();
         // The clock, not now(): that would miss a run made earlier in this transaction.
         Timestamp at = PG_NARGS() > 2 ? scale.parse(pg::string_of(PG_GETARG_DATUM(2)), "at")
@@ -179,7 +182,10 @@ SQL_FUNCTION(scd2_lookup) {
 SQL_FUNCTION(scd2_history) {
     return stream_rows(fcinfo, [&](Output &output) {
         Source &source = Source::of_table(PG_GETARG_OID(0));
-        pg::with_spi([&] { add_life(source, key_argument(source, fcinfo), output); });
+        pg::with_spi([&] {
+            if (std::optional<Parameters> key = key_argument(source, fcinfo))
+                add_life(source, *key, output);
+        });
         return pg::make<Producer>();
     });
 }

@@ -3,6 +3,7 @@
 #include "pg/errors.h"
 
 extern "C" {
+#include "parser/parse_coerce.h"
 #include "utils/array.h"
 #include "utils/fmgroids.h"
 }
@@ -62,6 +63,21 @@ Values members_of(Jsonb *json, const table::Key &key) {
     return members;
 }
 
+// An array's literal, or JSON. Only an object has a colon after a quoted first entry.
+Values split_text(const table::Key &key, const char *text) {
+    const char *first = pg::trim(text + 1);
+    const char *quote = first[0] == '"' ? strchr(first + 1, '"') : nullptr;
+    bool is_json = text[0] == '[' || (quote && pg::trim(quote + 1)[0] == ':');
+    Datum value = 0;
+    pg::rewording(
+        [&] { value = OidInputFunctionCall(is_json ? F_JSONB_IN : F_ARRAY_IN, pstrdup(text), TEXTOID, -1); },
+        [&](ErrorData &error) {
+            if (pg::is_data_error(error))
+                error.hint = psprintf("Give the key as ARRAY[%s].", pg::join(pg::names_of(key.values())));
+        });
+    return is_json ? members_of(DatumGetJsonbP(value), key) : elements_of(value);
+}
+
 Values split(const table::Key &key, Datum value, Oid type) {
     // A key whose one part is itself an array, a row or jsonb takes such a value whole.
     Oid whole = key.size() == 1 ? getBaseType(key.parts[0].value.type) : InvalidOid;
@@ -74,10 +90,25 @@ Values split(const table::Key &key, Datum value, Oid type) {
         return fields_of(value);
     if (type == JSONBOID)
         return members_of(DatumGetJsonbP(value), key);
-    if (type == TEXTOID && key.size() > 1)
-        if (const char *list = pg::trim(pg::string_of(value)); list[0] == '{')
-            return elements_of(OidInputFunctionCall(F_ARRAY_IN, pstrdup(list), TEXTOID, -1));
+    // In any other lone part, such as a string, brackets could be part of the value.
+    auto takes_lists = [&] {
+        return key.size() > 1 || TypeCategory(whole) == TYPCATEGORY_NUMERIC ||
+               TypeCategory(whole) == TYPCATEGORY_DATETIME;
+    };
+    if (type == TEXTOID || type == VARCHAROID || type == JSONOID)
+        if (const char *list = pg::trim(pg::string_of(value));
+            (list[0] == '{' || list[0] == '[') && takes_lists())
+            return split_text(key, list);
     return {{type, value}};
+}
+
+// Such a number is a valid question, and no row is its answer.
+bool is_out_of_range(const pg::Parameter &given, Oid wanted) {
+    if (given.null || (given.type != INT4OID && given.type != INT8OID))
+        return false;
+    int64 number = given.type == INT4OID ? DatumGetInt32(given.value) : DatumGetInt64(given.value);
+    return (wanted == INT2OID && !std::in_range<int16>(number)) ||
+           (wanted == INT4OID && !std::in_range<int32>(number));
 }
 
 const char *text_of(const pg::Parameter &given) {
@@ -96,7 +127,11 @@ pg::Parameter converted(const Source &source, const pg::Parameter &given, const 
     Oid type = getBaseType(part.type);
     if (given.null || given.type == type)
         return {type, given.value, given.null};
-    const char *text = text_of(given);
+    // 1.0 is the key 1.
+    const char *text =
+        text_of(given.type == NUMERICOID && TypeCategory(type) == TYPCATEGORY_NUMERIC
+                    ? pg::Parameter(NUMERICOID, DirectFunctionCall1(numeric_trim_scale, given.value))
+                    : given);
     if (pg::TimeScale scale{type, source.scale().zone}; type == TIMESTAMPTZOID || type == TIMESTAMPOID)
         return {type, TimestampGetDatum(scale.parse(text, "key"))};
 
@@ -116,7 +151,7 @@ pg::Parameter converted(const Source &source, const pg::Parameter &given, const 
 
 } // namespace
 
-Values read_key(const Source &source, Datum value, Oid type) {
+std::optional<Values> read_key(const Source &source, Datum value, Oid type) {
     const table::Key &key = source.key();
     Values values = split(key, value, type);
     if (values.size() != key.size()) {
@@ -129,8 +164,11 @@ Values read_key(const Source &source, Datum value, Oid type) {
                     : errhint("Give the values as ARRAY[%s], or as ROW(%s) if their types differ.", parts,
                               parts));
     }
-    for (int i = 0; i < key.size(); i++)
+    for (int i = 0; i < key.size(); i++) {
+        if (is_out_of_range(values[i], key.parts[i].value.type))
+            return std::nullopt;
         values[i] = converted(source, values[i], key.parts[i].value);
+    }
     return values;
 }
 

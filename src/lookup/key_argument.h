@@ -7,6 +7,7 @@ namespace scd2::lookup {
 
 // A value for each part of the table's key, of the part's type. The argument is the one value, or else an
 // array, a row, or jsonb such as scd2_diff() returns.
-pg::Vec<pg::Parameter> read_key(const Source &source, Datum value, Oid type);
+// Nothing if no row can have that key.
+std::optional<pg::Vec<pg::Parameter>> read_key(const Source &source, Datum value, Oid type);
 
 } // namespace scd2::lookup
