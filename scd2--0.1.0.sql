@@ -86,7 +86,7 @@ CREATE FUNCTION scd2_snapshot(
     on_duplicate text DEFAULT NULL,
     order_by scd2_list DEFAULT NULL,
     on_new_column text DEFAULT NULL,
-    first_valid_from text DEFAULT NULL,
+    first_valid_from scd2_time DEFAULT NULL,
     max_delete_ratio double precision DEFAULT NULL,
     max_change_ratio double precision DEFAULT NULL,
     max_future interval DEFAULT NULL,
@@ -371,12 +371,47 @@ COMMENT ON FUNCTION scd2_may_read IS 'whether you may read all rows and columns 
 CREATE FUNCTION scd2_chart(bigint[]) RETURNS text LANGUAGE c STABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION scd2_chart IS 'draw counts as a line of bars';
 
+-- The views' target is a regclass in all but name. With a real one, target = 'snapshots.customers' would read
+-- the literal as a number. Nothing casts to this type, so its operators capture nobody else's comparisons.
+
+CREATE TYPE @extschema@.scd2_target;
+CREATE FUNCTION scd2_target_in(cstring) RETURNS scd2_target LANGUAGE internal STABLE STRICT PARALLEL SAFE AS 'regclassin';
+CREATE FUNCTION scd2_target_out(scd2_target) RETURNS cstring LANGUAGE internal STABLE STRICT PARALLEL SAFE AS 'regclassout';
+CREATE FUNCTION scd2_target_recv(internal) RETURNS scd2_target LANGUAGE internal IMMUTABLE STRICT PARALLEL SAFE AS 'regclassrecv';
+CREATE FUNCTION scd2_target_send(scd2_target) RETURNS bytea LANGUAGE internal IMMUTABLE STRICT PARALLEL SAFE AS 'regclasssend';
+CREATE TYPE @extschema@.scd2_target (
+    INPUT = scd2_target_in, OUTPUT = scd2_target_out, RECEIVE = scd2_target_recv, SEND = scd2_target_send,
+    LIKE = pg_catalog.regclass, CATEGORY = 'N');
+CREATE CAST (scd2_target AS regclass) WITHOUT FUNCTION AS IMPLICIT;
+CREATE CAST (scd2_target AS oid) WITHOUT FUNCTION AS IMPLICIT;
+CREATE CAST (oid AS scd2_target) WITHOUT FUNCTION;
+
+-- Inlined, so that the planner sees the comparison of two oids.
+CREATE FUNCTION scd2_target_eq(scd2_target, scd2_target) RETURNS boolean LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE
+    AS 'SELECT $1::pg_catalog.oid OPERATOR(pg_catalog.=) $2::pg_catalog.oid';
+CREATE FUNCTION scd2_target_ne(scd2_target, scd2_target) RETURNS boolean LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE
+    AS 'SELECT $1::pg_catalog.oid OPERATOR(pg_catalog.<>) $2::pg_catalog.oid';
+CREATE OPERATOR @extschema@.= (LEFTARG = scd2_target, RIGHTARG = scd2_target, FUNCTION = scd2_target_eq);
+CREATE OPERATOR @extschema@.<> (LEFTARG = scd2_target, RIGHTARG = scd2_target, FUNCTION = scd2_target_ne);
+COMMENT ON TYPE scd2_target IS 'a history table: a regclass that can be compared with a name in quotes';
+COMMENT ON FUNCTION scd2_target_in IS 'internal: input';
+COMMENT ON FUNCTION scd2_target_out IS 'internal: output';
+COMMENT ON FUNCTION scd2_target_recv IS 'internal: binary input';
+COMMENT ON FUNCTION scd2_target_send IS 'internal: binary output';
+COMMENT ON FUNCTION scd2_target_eq IS 'internal: operator';
+COMMENT ON FUNCTION scd2_target_ne IS 'internal: operator';
+COMMENT ON OPERATOR = (scd2_target, scd2_target) IS 'the same table';
+COMMENT ON OPERATOR <> (scd2_target, scd2_target) IS 'another table';
+COMMENT ON CAST (scd2_target AS regclass) IS 'the same table';
+COMMENT ON CAST (scd2_target AS oid) IS 'the same table';
+COMMENT ON CAST (oid AS scd2_target) IS 'the same table';
+
 -- Whoever may create objects in the extension's schema could otherwise slip their own function or operator
 -- into a view, as a closer match than the server's.
 SET LOCAL search_path = pg_catalog, pg_temp;
 
 CREATE VIEW @extschema@.scd2_runs WITH (security_barrier) AS
-SELECT r.run_id, c.oid::regclass AS target, r.action, r.run_at, r.created, r.inserted, r.updated, r.deleted,
+SELECT r.run_id, c.oid::@extschema@.scd2_target AS target, r.action, r.run_at, r.created, r.inserted, r.updated, r.deleted,
        r.overwritten, r.unchanged, r.stale, r.schema_changes, r.role, r.started_at, r.finished_at,
        r.finished_at - r.started_at AS duration, r.finder, r.alerts, r.undone_by, r.target_name,
        CASE WHEN r.role = CURRENT_USER OR pg_has_role(coalesce(c.relowner, e.extowner), 'USAGE')
@@ -391,7 +426,7 @@ GRANT SELECT ON @extschema@.scd2_runs TO PUBLIC;
 COMMENT ON VIEW @extschema@.scd2_runs IS 'a row per committed run on a history table that you may read';
 
 CREATE VIEW @extschema@.scd2_status WITH (security_barrier) AS
-SELECT c.conrelid::regclass AS target, t.snapshot_id AS last_run_id, t.snapshot_at AS last_run_at, age,
+SELECT c.conrelid::@extschema@.scd2_target AS target, t.snapshot_id AS last_run_id, t.snapshot_at AS last_run_at, age,
        usual.usual_interval, t.changes[cardinality(t.changes)] AS last_changes,
        @extschema@.scd2_chart(t.changes) AS chart,
        CASE WHEN age > 3::float8 * usual.usual_interval THEN '{overdue}'::text[] ELSE '{}' END
@@ -488,7 +523,7 @@ CREATE FUNCTION scd2_alter(
     valid_to_current scd2_time DEFAULT NULL,
     meta_columns jsonb DEFAULT NULL,
     time_zone text DEFAULT NULL,
-    first_valid_from text DEFAULT NULL)
+    first_valid_from scd2_time DEFAULT NULL)
     RETURNS TABLE (option text, detail text, changed_rows bigint)
     LANGUAGE c ROWS 1 AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION scd2_alter IS 'change the layout of a history table, or backdate its first versions';

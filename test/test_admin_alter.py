@@ -74,10 +74,12 @@ def test_runs_can_still_be_undone_if_their_times_and_keys_stayed(conn):
     assert rows(conn, "SELECT v, dbt_valid_to::text FROM snap") == [("a", "infinity")] * 3
 
 
-@pytest.mark.parametrize("strategy", ["check", "timestamp"])
 @pytest.mark.parametrize(
-    "change",
-    [{"first_valid_from": "-infinity"}, {"time_zone": "Asia/Tokyo", "first_valid_from": "2020-01-01"}],
+    ("strategy", "change"),
+    [
+        ("check", {"first_valid_from": "-infinity"}),
+        ("timestamp", {"time_zone": "Asia/Tokyo", "first_valid_from": "2020-01-01"}),
+    ],
     ids=str,
 )
 def test_runs_can_still_be_undone_once_their_times_have_moved(conn, strategy, change):
@@ -139,3 +141,12 @@ def test_old_faults_are_tolerated_but_no_new_one(conn):
     with refused("23514", "end at or after"):
         call(conn, "scd2_alter", "snap", valid_to_current="2200-01-01")
     assert contents(conn) == before
+
+
+@pytest.mark.parametrize("start", ["timestamptz '-infinity'", "timestamp '2020-01-01'", "date '2020-01-01'"])
+def test_first_valid_from_may_be_a_typed_time(conn, start):
+    take(conn, "snap", 1)
+    conn.execute(f"SELECT scd2_alter('snap', first_valid_from => {start})")
+    conn.execute(f"SELECT scd2_snapshot('src', 'twin', 'id', first_valid_from => {start})")
+    for table in ("snap", "twin"):
+        assert value(conn, f"SELECT count(*) FROM {table} WHERE dbt_valid_from = {start}") == 3

@@ -162,3 +162,23 @@ def test_a_standby_shows_the_log_and_checks_a_table(new_cluster):
         for function in ("scd2_undo", "scd2_repair"):
             with refused("25006"):
                 call(conn, function, "snap")
+
+
+@pytest.mark.parametrize("view", ["scd2_runs", "scd2_status"])
+def test_a_target_can_be_compared_with_its_name(conn, view):
+    for table in ("snap", 'history."Other"'):
+        snapshot(conn, "SELECT 1 AS id", table, "id")
+    for condition in (
+        "target = 'snap'",
+        "'public.SNAP' = target",
+        "target = 'snap'::regclass",
+        "target = 'snap'::regclass::oid",
+        "target::text = 'snap'",
+        "target IN ('snap', 'pg_class')",
+        "target = ANY (ARRAY['snap'::regclass])",
+        """target <> 'history."Other"' """,
+    ):
+        query = f"SELECT target, total_rows FROM {view}, scd2_stats(target) WHERE {condition} GROUP BY 1, 2"
+        assert rows(conn, query) == [("snap", 1)], condition
+    assert value(conn, f"SELECT count(*) FROM {view} WHERE target = %s", "snap") == 1
+    assert value(conn, "SELECT count(*) FROM scd2_runs FULL JOIN scd2_status USING (target)") == 2

@@ -28,7 +28,7 @@ def test_the_install_scripts_pass_pgspot(conn):
     assert "Errors: 0 Warnings: 0 Unknown: 0" in report
 
     # PS005 asks for a fixed search_path, which would stop the lookups from being inlined. They are safe
-    # without one as long as their bodies name no object.
+    # without one as long as their bodies name no object outside pg_catalog.
     bodies = rows(
         conn,
         """
@@ -40,7 +40,9 @@ def test_the_install_scripts_pass_pgspot(conn):
     )
     assert bodies
     for (body,) in bodies:
-        assert re.fullmatch(r"/\*[\w ]+\*/ SELECT \$1 AS \w+(, \$\d)*", body)
+        placeholder = r"/\*[\w ]+\*/ SELECT \$1 AS \w+(, \$\d)*"
+        comparison = r"SELECT \$1::pg_catalog\.oid OPERATOR\(pg_catalog\.(=|<>)\) \$2::pg_catalog\.oid"
+        assert re.fullmatch(f"{placeholder}|{comparison}", body)
 
 
 def test_installing_uses_nothing_from_the_schema_and_changes_no_setting(conn):
