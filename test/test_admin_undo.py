@@ -221,6 +221,17 @@ def test_neighbours_that_differ_in_a_renamed_column_do_not_merge(conn, run):
     assert timeline(conn, "id, w") == ["1 a 01-03", "1 b 03-"]
 
 
+@pytest.mark.parametrize("own", ["int GENERATED ALWAYS AS IDENTITY", "serial UNIQUE"])
+def test_a_surrogate_key_is_not_taken_for_a_renamed_column(conn, run, own):
+    run(1, "(1, 'a')", hard_deletes="new_record")
+    conn.execute(f"ALTER TABLE snap ADD sk {own}")
+    bad = run(2, "(1, '?')", hard_deletes="new_record")
+    run(3, "", hard_deletes="new_record")
+    conn.execute("ALTER TABLE snap RENAME v TO w")
+    undo(conn, bad)
+    assert timeline(conn, "sk, w") == ["1 a 01-03", "3 a 03-"]
+
+
 def test_added_columns_stay(conn, run):
     run(1, "(1, 'a')")
     conn.execute("ALTER TABLE src ADD extra int")

@@ -6,6 +6,7 @@
 #include "table/lock.h"
 
 extern "C" {
+#include "access/relation.h"
 #include "utils/acl.h"
 }
 
@@ -136,6 +137,21 @@ pg::Columns columns_named(const table::History &history, const pg::Strings &name
     return columns;
 }
 
+// The columns that runs store. One that the table fills by itself, such as a surrogate key, is not taken for
+// a renamed one.
+pg::Columns stored_columns(const table::History &history, const pg::Strings &names) {
+    Relation relation = relation_open(history.relid, NoLock);
+    pg::Columns columns;
+    for (const pg::Column &column : columns_named(history, names)) {
+        const auto *attribute =
+            TupleDescAttr(RelationGetDescr(relation), get_attnum(history.relid, column.name) - 1);
+        if (pg::contains(names, column.name) || !(attribute->atthasdef || attribute->attidentity))
+            columns.push(column);
+    }
+    relation_close(relation, NoLock);
+    return columns;
+}
+
 KeySet find_touched_keys(Versions &versions, const PastRun &run, const table::LastingHash &hash_of) {
     KeySet touched(run.changes);
     versions.skim([&](const TupleTableSlot *key, const Period &period, NullableDatum) {
@@ -195,7 +211,7 @@ void undo(FunctionCallInfo call, ResultRows &result) {
         if (!dry_run) {
             pg::Strings stored = logged.memory.source_columns;
             stored.append(run.compared_columns);
-            edits.apply(columns_named(history, stored));
+            edits.apply(stored_columns(history, stored));
             logged.memory.written_at = run.written_at_without();
             run.mark_undone(logged.finish(edits.changed(), edits.removed()));
         }
