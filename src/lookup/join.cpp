@@ -2,6 +2,10 @@
 
 #include "lookup/period.h"
 
+extern "C" {
+#include "optimizer/optimizer.h"
+}
+
 namespace scd2::lookup {
 namespace {
 
@@ -10,8 +14,15 @@ pg::Expression read_condition(const char *text, const Source &a, const Source &b
     if (!text)
         ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("condition is NULL"),
                 errhint("%s", hint));
-    return pg::parse_join_condition(text, psprintf("%s AS a, %s AS b", a.history.sql, b.history.sql),
-                                    "condition", hint);
+    pg::Expression condition = pg::parse_join_condition(
+        text, psprintf("%s AS a, %s AS b", a.history.sql, b.history.sql), "condition", hint);
+    // In the join's query, a and b stand for more than the tables' rows.
+    ListCell *cell;
+    foreach (cell, pull_vars_of_level(reinterpret_cast<Node *>(condition.tree), 0))
+        if (lfirst_node(Var, cell)->varattno <= 0)
+            ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("invalid condition: %s", text),
+                    errdetail("A whole row, or a system column, cannot be used here."), errhint("%s", hint));
+    return condition;
 }
 
 const char *instant_sql(const Source &side, table::Meta column) {
