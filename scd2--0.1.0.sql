@@ -288,10 +288,13 @@ COMMENT ON FUNCTION scd2_refuse_in_doubt IS 'internal: fails if a prepared trans
 CREATE FUNCTION scd2_plan_again(target anyelement, VARIADIC times scd2_time[]) RETURNS SETOF anyelement
     LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    CASE pg_catalog.cardinality(times)
-    WHEN 0 THEN RETURN QUERY SELECT * FROM @extschema@.scd2_current($1);
-    WHEN 1 THEN RETURN QUERY SELECT * FROM @extschema@.scd2_as_of($1, $2[1]);
-    ELSE RETURN QUERY SELECT * FROM @extschema@.scd2_between($1, $2[1], $2[2]);
+    CASE
+    WHEN pg_catalog.cardinality(times) OPERATOR(pg_catalog.=) 0 THEN
+        RETURN QUERY SELECT * FROM @extschema@.scd2_current($1);
+    WHEN pg_catalog.cardinality(times) OPERATOR(pg_catalog.=) 1 THEN
+        RETURN QUERY SELECT * FROM @extschema@.scd2_as_of($1, $2[1]);
+    ELSE
+        RETURN QUERY SELECT * FROM @extschema@.scd2_between($1, $2[1], $2[2]);
     END CASE;
 END $$;
 COMMENT ON FUNCTION scd2_plan_again IS 'internal: a lookup on a table in shards, in a connection''s first query';
@@ -362,7 +365,7 @@ CREATE TABLE @extschema@.scd2_tables (
     alerts text[] NOT NULL,
     alerted_at timestamptz[] NOT NULL
 );
-CREATE INDEX ON scd2_tables (target);
+CREATE INDEX ON @extschema@.scd2_tables (target);
 COMMENT ON TABLE scd2_tables IS 'what the last run on each history table left for the next';
 
 CREATE FUNCTION scd2_may_read(regclass) RETURNS boolean LANGUAGE c STABLE STRICT COST 10 AS 'MODULE_PATHNAME';
