@@ -53,6 +53,7 @@ CREATE FUNCTION scd2_to_time(date) RETURNS scd2_time
     LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'scd2_argument_text';
 CREATE CAST (text AS scd2_time) WITHOUT FUNCTION AS IMPLICIT;
 CREATE CAST (varchar AS scd2_time) WITHOUT FUNCTION AS IMPLICIT;
+CREATE CAST (name AS scd2_time) WITH INOUT AS IMPLICIT;
 CREATE CAST (timestamptz AS scd2_time) WITH FUNCTION scd2_to_time(timestamptz) AS IMPLICIT;
 CREATE CAST (timestamp AS scd2_time) WITH FUNCTION scd2_to_time(timestamp) AS IMPLICIT;
 CREATE CAST (date AS scd2_time) WITH FUNCTION scd2_to_time(date) AS IMPLICIT;
@@ -65,6 +66,7 @@ COMMENT ON FUNCTION scd2_to_time(timestamp) IS 'internal: cast';
 COMMENT ON FUNCTION scd2_to_time(date) IS 'internal: cast';
 COMMENT ON CAST (text AS scd2_time) IS 'a spelling of a time';
 COMMENT ON CAST (varchar AS scd2_time) IS 'a spelling of a time';
+COMMENT ON CAST (name AS scd2_time) IS 'a column''s name, for first_valid_from';
 COMMENT ON CAST (timestamptz AS scd2_time) IS 'a spelling of a time';
 COMMENT ON CAST (timestamp AS scd2_time) IS 'a spelling of a time';
 COMMENT ON CAST (date AS scd2_time) IS 'a spelling of a time';

@@ -150,3 +150,8 @@ def test_first_valid_from_may_be_a_typed_time(conn, start):
     conn.execute(f"SELECT scd2_snapshot('src', 'twin', 'id', first_valid_from => {start})")
     for table in ("snap", "twin"):
         assert value(conn, f"SELECT count(*) FROM {table} WHERE dbt_valid_from = {start}") == 3
+
+
+def test_first_valid_from_may_be_a_name_from_the_catalog(conn):
+    take(conn, "snap", 1)
+    assert value(conn, "SELECT changed_rows FROM scd2_alter('snap', first_valid_from => name 'born')") == 1
