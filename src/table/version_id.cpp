@@ -1,5 +1,7 @@
 #include "table/version_id.h"
 
+// OpenSSL 3 prefers its slower EVP interface.
+#define OPENSSL_SUPPRESS_DEPRECATED
 #include <openssl/md5.h>
 extern "C" {
 #include "access/transam.h"
