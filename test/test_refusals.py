@@ -62,6 +62,8 @@ REFUSALS = [
     ("22023", "as_of", {"as_of": "infinity"}),
     ("22023", "as_of", {"as_of": "01/02/2024"}),
     ("22023", "Mars/Olympus", {"time_zone": "Mars/Olympus"}),
+    ("22023", "ambiguous", {"time_zone": "+05:30"}),
+    ("22023", "ambiguous", {"time_zone": "utc+2"}),
     ("22023", "both", {"cols": "v", "untracked_cols": "v"}),
     ("22023", "one statement", {"source": "TABLE src; TABLE src"}),
     ("22023", "one statement", {"source": "-- nothing"}),

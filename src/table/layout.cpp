@@ -69,6 +69,24 @@ const char *key_part_sql(Oid relid, Node *part) {
     return sql;
 }
 
+// The server counts the offset in '+05:30' or 'UTC+2' westwards, as POSIX does and few people mean.
+const char *unambiguous_zone(const char *text) {
+    if (!text)
+        return nullptr;
+    pg_tz *zone = pg::find_zone(text);
+    const char *name = pg_get_timezone_name(zone);
+    const char *sign = name + (strncmp(name, "UTC", 3) == 0 || strncmp(name, "GMT", 3) == 0 ? 3 : 0);
+    long offset = 0;
+    if ((*sign == '+' || *sign == '-') && zone != session_timezone && pg_get_timezone_offset(zone, &offset) &&
+        offset != 0)
+        ereport(
+            ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("time_zone \"%s\" is ambiguous", text),
+            errdetail("PostgreSQL reads its sign the other way round from ISO 8601."),
+            errhint(
+                "Use a name such as Asia/Kolkata, or the hours east of Greenwich, such as '5.5' or '-8'."));
+    return text;
+}
+
 [[noreturn]] void refuse_meta_columns(const char *detail) {
     ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("invalid meta_columns"),
             errdetail_internal("%s", detail),
@@ -116,7 +134,8 @@ MetaNames MetaNames::with(Jsonb *meta_columns) const {
 LayoutOptions LayoutOptions::from(const pg::Arguments &arguments, int key, int others) {
     std::optional<Datum> meta_columns = arguments.value(others + 1);
     return {arguments.text(key), arguments.text(others),
-            meta_columns ? DatumGetJsonbP(*meta_columns) : nullptr, arguments.text(others + 2)};
+            meta_columns ? DatumGetJsonbP(*meta_columns) : nullptr,
+            unambiguous_zone(arguments.text(others + 2))};
 }
 
 std::optional<Layout> read_layout(Oid relid) {
