@@ -146,7 +146,8 @@ const Source &sharded_side(const Join &join) {
 
 class QueryJoin : public Producer {
 public:
-    explicit QueryJoin(const Join &join) : join_(join), coverage_(join_), matches_(sharded_side(join).read(matches_sql(join), NIL)) {}
+    explicit QueryJoin(const Join &join)
+        : join_(join), coverage_(join_), matches_(sharded_side(join).read(matches_sql(join), NIL)) {}
 
     bool advance() override {
         if (!matching_)
