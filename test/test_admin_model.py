@@ -10,5 +10,4 @@ class Operated(Operations, Everything):
 
 
 def test_operations_agree_with_the_model(database):
-    tally = explore(Operated, database, runs=1500)
-    assert all(tally[name] > 10 for name in ("undo", "prune", "repair", "alter"))
+    explore(Operated, database, runs=1500, reach=dict.fromkeys(("undo", "prune", "repair", "alter"), 10))

@@ -139,8 +139,7 @@ class Lookups(LookupChecks, Everything):
 
 
 def test_lookups_agree_with_the_model(database):
-    tally = explore(Lookups, database, runs=1000)
-
-    assert tally["checks"] > 100
+    reach = {"checks": 100}
     for function in ("scd2_diff", "scd2_changes"):
-        assert all(tally[f"{function} {change}"] > 5 for change in ("insert", "update", "delete"))
+        reach |= {f"{function} {change}": 5 for change in ("insert", "update", "delete")}
+    explore(Lookups, database, runs=1000, reach=reach)

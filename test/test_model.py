@@ -9,19 +9,14 @@ from model.steps import Everything, SteadyJob
 
 
 def test_runs_agree_with_the_model(database):
-    tally = explore(Everything, database, runs=3000)
-
-    # Agreement means little unless the examples reached all of these.
-    assert tally["finder recent rows"] > tally["runs"] / 10
-    assert tally["finder fingerprint"] > tally["runs"] / 10
-    assert all(tally[f"runs with {name}"] > 10 for name in COUNTS)
-    assert all(tally[f"refused {state}"] for state in ("22023", "23000", "23502", "23505", "55000"))
+    reach = {"finder recent rows": 400, "finder fingerprint": 400}
+    reach |= {f"runs with {name}": 10 for name in COUNTS}
+    reach |= {f"refused {state}": 0 for state in ("22023", "23000", "23502", "23505", "55000")}
+    explore(Everything, database, runs=3000, reach=reach)
 
 
 def test_recent_rows_misses_no_change(database):
-    tally = explore(SteadyJob, database, runs=3000)
-
-    assert tally["finder recent rows"] > tally["runs"] / 2
+    explore(SteadyJob, database, runs=3000, reach={"finder recent rows": 2000})
 
 
 @pytest.mark.parametrize(
