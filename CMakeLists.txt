@@ -32,7 +32,7 @@ target_include_directories(scd2 SYSTEM PRIVATE ${pg_includedir-server} ${XXHASH_
 target_link_libraries(scd2 PRIVATE OpenSSL::Crypto)
 target_compile_definitions(scd2 PRIVATE XXH_INLINE_ALL)
 # The server's headers assume -fwrapv and -fno-strict-aliasing, which PGXS would supply.
-target_compile_options(scd2 PRIVATE ${pg_cppflags} -fwrapv -fno-strict-aliasing -fno-exceptions -fno-rtti)
+target_compile_options(scd2 PRIVATE ${pg_cppflags} -fwrapv -fno-strict-aliasing -fno-exceptions -fno-rtti -fno-semantic-interposition)
 
 file(GLOB install_scripts CONFIGURE_DEPENDS scd2--*.sql)
 install(TARGETS scd2 LIBRARY DESTINATION ${pg_pkglibdir})

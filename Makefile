@@ -38,7 +38,8 @@ endif
 COMMON_CXXFLAGS = -std=c++20 -Wall -Wextra $(if $(CI),-Werror)
 # ereport() unwinds with longjmp, which C++ exceptions cannot be mixed with.
 MODULE_CXXFLAGS = $(COMMON_CXXFLAGS) -fno-exceptions -fno-rtti
-PG_CXXFLAGS = $(MODULE_CXXFLAGS) -MMD -MP $(COPT)
+# With interposition, no function of ours could be inlined into its neighbours.
+PG_CXXFLAGS = $(MODULE_CXXFLAGS) -fno-semantic-interposition -MMD -MP $(COPT)
 PG_CPPFLAGS = -Isrc -isystem $(includedir_server) -DXXH_INLINE_ALL
 SHLIB_LINK = -lstdc++ -lcrypto
 EXTRA_CLEAN = build

@@ -33,8 +33,12 @@ public:
         return converts() ? converted(rows_.fetch(address)) : rows_.fetch(address);
     }
 
-    std::optional<Time> updated_at(pg::Row &row) const { return time(row, source_.updated_at); }
-    std::optional<Time> first_valid_from(pg::Row &row) const { return time(row, source_.first_valid_from); }
+    pg_attribute_always_inline std::optional<Time> updated_at(pg::Row &row) const {
+        return time(row, source_.updated_at);
+    }
+    pg_attribute_always_inline std::optional<Time> first_valid_from(pg::Row &row) const {
+        return time(row, source_.first_valid_from);
+    }
     bool is_deletion(pg::Row &row) const {
         return source_.deleted_when && pg::is_true(row[source_.deleted_when->position]);
     }
