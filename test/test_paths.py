@@ -149,3 +149,22 @@ def test_sorts_that_outgrow_memory_agree(conn):
     )
     edits = ["", "UPDATE src SET v = v || n; DELETE FROM src WHERE n % 9 = 0"]
     assert_agree(conn, spilling_and_not(conn), edits, hard_deletes="new_record", deleted_when="n = 5")
+
+
+@pytest.mark.parametrize("pruned", [False, True])
+def test_a_deep_history_is_read_whole_through_its_index(conn, pruned):
+    make_source(conn, 300)
+    for number in range(1, 6):
+        conn.execute("UPDATE src SET w = w + 1")
+        run(conn, as_of=day(number))
+    # The gaps let the next update stay on its page, where no index entry leads to it directly.
+    conn.execute("DELETE FROM snap WHERE n % 3 = 0")
+    conn.execute("VACUUM (ANALYZE) snap")
+    conn.execute("UPDATE snap SET w = -1 WHERE n % 30 = 1 AND dbt_valid_to IS NULL")
+    if pruned:
+        conn.execute("VACUUM snap")
+
+    result = run(conn, as_of=day(6))
+
+    assert result == {"inserted": 100, "updated": 10, "unchanged": 190}
+    assert_sound(conn)

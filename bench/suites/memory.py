@@ -15,9 +15,11 @@ COST_GOAL = 1.5
 
 # Without the recent-rows finder, every run has to fingerprint both sides in full.
 SETTINGS = {**TUNED, "maintenance_work_mem": f"{BUDGET_MB}MB", "work_mem": "4MB", "scd2.recent_rows": "off"}
+# So that the larger table is read from shared buffers, as the smaller one is.
+CACHED = {**SETTINGS, "shared_buffers": "10GB"}
 WORKLOADS = [
-    Workload("1m", "1% updated", 1_000_000, settings=SETTINGS),
-    Workload("10m", "1% updated", 10_000_000, settings=SETTINGS, max_repeats=3),
+    Workload("1m", "1% updated", 1_000_000, settings=CACHED),
+    Workload("10m", "1% updated", 10_000_000, settings=CACHED, max_repeats=3),
     Workload("50m", "1% updated", 50_000_000, settings=SETTINGS, max_repeats=1),
 ]
 

@@ -15,6 +15,10 @@ extern "C" {
 namespace scd2::pg {
 namespace {
 
+// Bounds the memory for Leaf::wanted.
+constexpr BlockNumber most_wanted_blocks = 1 << 20;
+constexpr uint64 all_offsets = ~uint64{0};
+
 struct PlainScan {
     Oid relid;
     Vec<int> positions;
@@ -118,34 +122,50 @@ void HeapScan::narrow_to(Oid table_id, Oid index_id) {
     double rows = table.relpages > 0 ? double{table.reltuples} / table.relpages * leaf.block_count : 0;
     // An index that was built over broken HOT chains may lack rows that an older snapshot sees.
     if (rows > 1.5 * index->rd_rel->reltuples && !index->rd_index->indcheckxmin) {
-        leaf.wanted_blocks = allocate<uint8>(leaf.block_count / 8 + 1);
+        leaf.wanted = allocate<uint64>(std::min(leaf.block_count, most_wanted_blocks));
         IndexScanDesc scan = begin_whole_index_scan(leaf.relation, index, snapshot_);
         while (ItemPointer tid = index_getnext_tid(scan, ForwardScanDirection))
             if (BlockNumber block = ItemPointerGetBlockNumber(tid); block < leaf.block_count)
-                leaf.wanted_blocks[block / 8] |= 1 << block % 8;
+                leaf.wanted[block % most_wanted_blocks] |= uint64{1} << ItemPointerGetOffsetNumber(tid) % 64;
         index_endscan(scan);
     }
     index_close(index, NoLock);
 }
 
+int HeapScan::list_tuples(uint64 wanted) {
+    const OffsetNumber last = PageGetMaxOffsetNumber(page_);
+    int count = 0;
+    bool chained = false;
+    for (OffsetNumber offset = FirstOffsetNumber; offset <= last; offset++) {
+        if (!(wanted >> offset % 64 & 1))
+            continue;
+        ItemId item = PageGetItemId(page_, offset);
+        chained |= ItemIdIsRedirected(item);
+        if (ItemIdIsNormal(item)) {
+            __builtin_prefetch(tuple_at(offset));
+            visible_[count++] = offset;
+        }
+    }
+    if (wanted == all_offsets)
+        return count;
+    // An index knows only the start of a HOT chain, whose row may now be anywhere on the page.
+    for (int i = 0; i < count; i++)
+        chained |= (tuple_at(visible_[i])->t_infomask2 & HEAP_HOT_UPDATED) != 0;
+    return chained ? list_tuples(all_offsets) : count;
+}
+
 // Leaves the page pinned, which keeps its tuples in place, and their offsets in visible_.
 int HeapScan::read_visible(const Leaf &leaf, BlockNumber block) {
     CHECK_FOR_INTERRUPTS();
-    if (leaf.wanted_blocks && !(leaf.wanted_blocks[block / 8] & 1 << block % 8))
+    const uint64 wanted = leaf.wanted ? leaf.wanted[block % most_wanted_blocks] : all_offsets;
+    if (!wanted)
         return 0;
     pin(leaf, block);
     heap_page_prune_opt(leaf.relation, buffer_);
     LockBuffer(buffer_, BUFFER_LOCK_SHARE);
     const bool all_visible = PageIsAllVisible(page_) && !snapshot_->takenDuringRecovery;
-    const OffsetNumber last = PageGetMaxOffsetNumber(page_);
-
     prefetch_next_page(page_);
-    int count = 0;
-    for (OffsetNumber offset = FirstOffsetNumber; offset <= last; offset++)
-        if (ItemIdIsNormal(PageGetItemId(page_, offset))) {
-            __builtin_prefetch(tuple_at(offset));
-            visible_[count++] = offset;
-        }
+    int count = list_tuples(wanted);
     if (!all_visible) {
         auto invisible = [&](OffsetNumber offset) {
             if (is_plainly_visible(tuple_at(offset), snapshot_))

@@ -24,7 +24,7 @@ public:
         ExprState *filter; // for those, or null
         TupleTableSlot *filter_input;
         BlockNumber block_count;
-        uint8 *wanted_blocks; // a bitmap, or null for all
+        uint64 *wanted; // for each block, a bit for each offset; both wrap around. Null means all.
     };
 
     // Null unless the query only reads plain columns from sequential scans of heap tables. Whatever else
@@ -35,7 +35,7 @@ public:
     const Vec<Leaf> &leaves() const { return leaves_; }
     // Whether a tuple that is among the rows once always is.
     bool filters_alike() const { return filters_alike_; }
-    // Skips the table's pages that hold no row of this partial index, if those seem to be many.
+    // Skips most of the table's rows that are not in this partial index, if those seem to be many.
     void narrow_to(Oid table, Oid index);
 
     // Calls visit(row, address) for each row, in a memory context that is reset afterwards, until it
@@ -86,6 +86,7 @@ private:
     }
 
     int read_visible(const Leaf &leaf, BlockNumber block);
+    int list_tuples(uint64 wanted);
     int filter(const Leaf &leaf, BlockNumber block, int count);
     void pin(const Leaf &leaf, BlockNumber block);
     void release();

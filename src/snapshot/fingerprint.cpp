@@ -42,6 +42,11 @@ Fingerprinter::Fingerprinter(const Definition &definition, bool keys_only)
     buffer_ = static_cast<char *>(palloc(most_bytes));
     present_ = pg::allocate<bits8>(BITMAPLEN(fields_.size()));
 
+    key_is_content_ = fields_.size() == key_fields_.size();
+    for (int i = 0; i < key_fields_.size(); i++)
+        key_is_content_ &=
+            key_fields_[i].method == KeyField::bytes && definition.key().parts[i].expression.column() >= 0;
+
     const KeyField &first = key_fields_[0];
     int column = definition.key().parts[0].expression.column();
     if (key_fields_.size() == 1 && column >= 0 && first.method == KeyField::bytes && first.field.mask)
@@ -93,14 +98,14 @@ pg_attribute_always_inline size_t Fingerprinter::put(size_t offset, const Field 
     return offset + field.length;
 }
 
-uint64 Fingerprinter::hash_key(pg::Row &row, bool &null_key) {
+XXH128_hash_t Fingerprinter::hash_key(pg::Row &row, bool &null_key) {
     std::span<const NullableDatum> parts = key_(row);
     size_t length = 0;
-    null_key = true;
+    uint64 nulls = 0;
     for (size_t i = 0; i < parts.size(); i++) {
         const KeyField &key = key_fields_[i];
         Datum value = parts[i].value;
-        null_key &= parts[i].isnull;
+        nulls |= uint64{parts[i].isnull} << i;
         if (parts[i].isnull || key.method == KeyField::nothing)
             continue;
         if (key.method == KeyField::hash_function)
@@ -110,7 +115,9 @@ uint64 Fingerprinter::hash_key(pg::Row &row, bool &null_key) {
             value = PointerGetDatum(PG_DETOAST_DATUM(value));
         length = put(length, key.field, value);
     }
-    return XXH3_64bits_withSeed(buffer_, length, seed_);
+    null_key = nulls == (uint64{1} << parts.size()) - 1;
+    XXH128_hash_t hash = XXH3_128bits_withSeed(buffer_, length, seed_);
+    return {hash.low64 ^ nulls, hash.high64 ^ nulls};
 }
 
 // Zero if none of the fields is null, like a tuple that has no bitmap.

@@ -21,18 +21,20 @@ public:
     // Rows with the same content have the same bytes in those columns, and the same `updated_at`.
     pg_attribute_always_inline Mark operator()(pg::Row &row, Time updated_at) {
         Mark mark{};
-        uint64 word = 0;
+        XXH128_hash_t content{};
         if (word_key_) {
             NullableDatum key = row[word_key_->column];
-            word = key.isnull ? 0 : key.value & word_key_->mask;
+            uint64 word = content.low64 = key.isnull ? 0 : key.value & word_key_->mask;
             mark.key = XXH3_64bits_withSeed(&word, sizeof(word), seed_);
             mark.flags = key.isnull ? Mark::doubtful : 0;
         } else {
             bool null_key = false;
-            mark.key = hash_key(row, null_key);
+            content = hash_key(row, null_key);
+            mark.key = content.high64;
             mark.flags = null_key ? Mark::doubtful : 0;
         }
-        XXH128_hash_t content = word_key_ && fields_.size() == 1 ? XXH128_hash_t{word, 0} : hash_content(row);
+        if (!key_is_content_)
+            content = hash_content(row);
         mark.content = {content.low64, content.high64 ^ updated_at};
         return mark;
     }
@@ -57,7 +59,7 @@ private:
     size_t put(size_t offset, const Field &field, Datum value);
     size_t put_varlena(size_t offset, const Field &field, varlena *value);
     size_t pad(size_t offset, const Field &field);
-    uint64 hash_key(pg::Row &row, bool &null_key);
+    XXH128_hash_t hash_key(pg::Row &row, bool &null_key);
     uint64 hash_nulls(const bits8 *present) const;
     XXH128_hash_t hash_content(pg::Row &row);
 
@@ -66,7 +68,8 @@ private:
     pg::Vec<KeyField> key_fields_;
     const Field *word_key_ = nullptr; // the key, if it is one column of integers or the like
     pg::Vec<Field> fields_;
-    bool leading_; // the fields are the first columns
+    bool leading_;        // the fields are the first columns
+    bool key_is_content_; // the key's bytes are all the fields
     char *buffer_;
     bits8 *present_;
 };
