@@ -32,6 +32,12 @@ CHECKS = {
 }
 # The usual way to look for repeated ids only counts them.
 TIMED_CHECKS = CHECKS | {"duplicate_id": "SELECT count(*) - count(DISTINCT dbt_scd_id) FROM customers"}
+# The usual window also reports a gap that an earlier, overlapping version covers.
+CHECKS["gap"] = """
+    SELECT id FROM (SELECT id, max(coalesce(dbt_valid_to, 'infinity')) OVER w AS covered,
+                           lead(dbt_valid_from) OVER w AS next
+                    FROM customers WINDOW w AS (PARTITION BY id ORDER BY dbt_valid_from)) AS versions
+    WHERE covered < next"""
 VALIDATE = "SELECT problem, (key ->> 'id')::int FROM scd2_validate('customers', 'id', gaps => true)"
 
 DAMAGE = """
@@ -55,8 +61,9 @@ def load(conn: Connection, keys: int) -> None:
 
 def race_validate(bench: Bench, conn: Connection) -> list[str]:
     by_hand = {(problem, key) for problem, query in CHECKS.items() for (key,) in rows(conn, query)}
-    if set(rows(conn, VALIDATE)) != by_hand or {problem for problem, _ in by_hand} != set(CHECKS):
-        raise AssertionError("scd2_validate and the hand-written checks disagree")
+    disputed = set(rows(conn, VALIDATE)) ^ by_hand
+    if disputed or {problem for problem, _ in by_hand} != set(CHECKS):
+        raise AssertionError(f"scd2_validate and the hand-written checks disagree: {sorted(disputed)[:10]}")
 
     shorter = replace(bench.options, repeats=min(bench.options.repeats, MAX_LONG_REPEATS))
     queries = {"scd2": VALIDATE, **TIMED_CHECKS}
