@@ -5,6 +5,7 @@ import pkgutil
 from pathlib import Path
 
 import pytest
+from dbt.adapters.factory import reset_adapters
 from dbt.tests.adapter import basic, simple_snapshot
 from dbt.tests.fixtures.project import *  # noqa: F403
 
@@ -43,6 +44,8 @@ def test_every_published_test_is_here():
 
 @pytest.fixture(scope="class")
 def database(cluster):
+    # dbt keeps its last adapter, and its own fixtures would go on using that one's database.
+    reset_adapters()
     with fresh_database(cluster) as database:
         yield database
 
