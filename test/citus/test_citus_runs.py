@@ -190,6 +190,8 @@ def test_a_first_load_dates_and_warns_as_a_plain_one(conn):
 def test_what_reaches_the_coordinator_grows_with_the_changes_and_not_with_the_table(citus, conn):
     def received(source, target):
         with relayed(citus) as traffic, citus.database.connect() as session:
+            # On a busy machine Citus opens more connections, whose greetings would be counted.
+            session.execute("SET citus.max_adaptive_executor_pool_size = 1")
             snapshot(session, source, target, "id")
         return traffic.to_coordinator
 
