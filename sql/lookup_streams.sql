@@ -56,7 +56,19 @@ COMMIT;
 FETCH changes;
 CLOSE changes;
 
--- Nor does a query see its own writes.
+-- A table cannot change under the rows that a paused call still holds.
+BEGIN;
+DECLARE diff CURSOR FOR SELECT (after).n FROM scd2_diff(NULL::h, '2026-03-01');
+DECLARE joined CURSOR FOR SELECT (b).n FROM scd2_join(NULL::small, NULL::small, 'a.n = b.n');
+FETCH diff;
+FETCH joined;
+SAVEPOINT paused;
+ALTER TABLE h ALTER n TYPE text;
+ROLLBACK TO paused;
+ALTER TABLE small ALTER n TYPE text;
+ROLLBACK;
+
+-- A query does not see its own writes.
 WITH copied AS (
     INSERT INTO h SELECT (after).id + 5000, (after).n, '', now(), changed_at, (after).dbt_valid_to
     FROM scd2_changes(NULL::h) RETURNING 1)

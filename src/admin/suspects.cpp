@@ -93,8 +93,8 @@ struct IdKey {
 };
 
 uint64 hash_text(Datum value) {
-    const text *detoasted = DatumGetTextPP(value);
-    return XXH3_64bits(VARDATA_ANY(detoasted), VARSIZE_ANY_EXHDR(detoasted));
+    std::string_view bytes = pg::view_of(value);
+    return XXH3_64bits(bytes.data(), bytes.size());
 }
 
 } // namespace

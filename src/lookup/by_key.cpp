@@ -1,5 +1,6 @@
 // scd2_lookup() and scd2_history(): one key's row at a moment, and its whole life.
 #include "lookup/key_argument.h"
+#include "lookup/ordered.h"
 #include "lookup/period.h"
 #include "lookup/stream.h"
 #include "lookup/timeline.h"
@@ -117,12 +118,14 @@ void add_life(Source &source, const Parameters &key, Output &output) {
             std::optional<Timestamp> end = change.after ? change.after->end
                                            : next       ? std::optional(next->start)
                                                         : std::nullopt;
-            output.add(instant(time), instant(end), pg::present(change.kind()), pg::present(changes(change)));
+            output.add(instant(time), instant(end), pg::present(timeline.kind(change)),
+                       pg::present(changes(change)));
         });
     };
     source.key().fixed_text([&] {
-        table::portably(source.history,
-                        [&] { versions.stream([&](TupleTableSlot *row) { timeline.add(row, step); }, key); });
+        table::portably(source.history, [&] {
+            versions.stream([&](TupleTableSlot *row) { timeline.add(version_in(row), step); }, key);
+        });
         timeline.finish(step);
     });
 }

@@ -1,5 +1,6 @@
 #include "lookup/join.h"
 
+#include "lookup/equations.h"
 #include "lookup/period.h"
 
 extern "C" {
@@ -50,9 +51,14 @@ SQL_FUNCTION(scd2_join_rows) {
     return stream_rows(fcinfo, [&](Output &output) {
         const Source &a = Source::of_row_type(get_fn_expr_argtype(fcinfo->flinfo, 0));
         const Source &b = Source::of_row_type(get_fn_expr_argtype(fcinfo->flinfo, 1));
+        output.depend_on(a.history.relid);
+        output.depend_on(b.history.relid);
         Join join{a, b, read_condition(pg::Arguments(fcinfo).text(2), a, b), output};
-        Producer *by_hash = join_by_hash(join);
-        return by_hash ? by_hash : join_by_query(join);
+        if (std::optional<Equations> equations = Equations::of(join.condition.tree))
+            for (auto *method : {join_by_hash, join_by_sorting})
+                if (Producer *producer = method(join, *equations))
+                    return producer;
+        return join_by_query(join);
     });
 }
 

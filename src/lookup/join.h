@@ -55,8 +55,12 @@ private:
 // The query for one side's versions: "scd2 start", "scd2 end" and "scd2 row", and then `more` columns.
 const char *side_sql(const Source &side, const char *more, const char *table = nullptr);
 
-// For equalities, when b fits in memory. Otherwise it returns null.
-Producer *join_by_hash(const Join &join);
+class Equations;
+
+// Null unless b fits in memory.
+Producer *join_by_hash(const Join &join, const Equations &equations);
+// Null if a is much smaller than b, or too many versions of b have the same operands.
+Producer *join_by_sorting(const Join &join, const Equations &equations);
 // For any condition and any size.
 Producer *join_by_query(const Join &join);
 

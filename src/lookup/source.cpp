@@ -79,6 +79,7 @@ Source *describe(Oid relid) {
     source->history = describe_history(relid);
     if (source->history.adopted)
         source->stored_key = source->history.key();
+    source->row_type = lookup_rowtype_tupdesc_copy(get_rel_type_id(relid), -1);
     Oid schema = table::find_extension().extnamespace;
     source->extension = quote_identifier(get_namespace_name(schema));
     source->time_type = GetSysCacheOid2(TYPENAMENSP, Anum_pg_type_oid, CStringGetDatum("scd2_time"),
@@ -130,6 +131,12 @@ const table::Key &Source::key() const {
 
 pg::TimeScale Source::scale() const {
     return {history.scale.type, history.adopted ? history.scale.zone : session_timezone};
+}
+
+pg::Row Source::version_view() const {
+    pg::Strings names = pg::names_of(history.columns());
+    names.append({history.layout.meta[table::Meta::valid_from], history.layout.meta[table::Meta::valid_to]});
+    return {row_type, names.map([&](const char *name) { return SPI_fnumber(row_type, name) - 1; })};
 }
 
 pg::Cursor Source::read(const char *sql, List *trees) const {

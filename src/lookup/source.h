@@ -2,6 +2,7 @@
 #pragma once
 
 #include "pg/cursor.h"
+#include "pg/row.h"
 #include "pg/spi.h"
 #include "table/history.h"
 
@@ -12,6 +13,7 @@ struct Source {
     MemoryContext context; // for whatever is kept here
     table::History history;
     std::optional<table::Key> stored_key;
+    TupleDesc row_type;
     const char *extension; // its schema, quoted
     Oid time_type;         // scd2_time
 
@@ -30,6 +32,8 @@ struct Source {
     pg::TimeScale scale() const;
     // The whole row of the table as t.
     const char *row_sql() const;
+    // Reads tuples of the row type: the columns that are not meta columns, then the start and the end.
+    pg::Row version_view() const;
     // Starts a query on the table.
     pg::Cursor read(const char *sql, List *trees) const;
 };

@@ -64,6 +64,12 @@ std::optional<Datum> Output::take() {
     return std::nullopt;
 }
 
+void Output::close() {
+    tuplestore_end(overflow_);
+    for (Relation table : tables_)
+        relation_close(table, NoLock);
+}
+
 Datum stream_rows(FunctionCallInfo fcinfo, pg::Callback<Producer *(Output &)> start) {
     auto caller = [&] { return castNode(ReturnSetInfo, fcinfo->resultinfo)->econtext; };
     if (SRF_IS_FIRSTCALL()) {

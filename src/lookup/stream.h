@@ -3,6 +3,10 @@
 
 #include "pg/columns.h"
 
+extern "C" {
+#include "access/relation.h"
+}
+
 namespace scd2::lookup {
 
 // Rows that are made but not yet returned. They go to disk if there are many.
@@ -20,11 +24,14 @@ public:
 
     // The next row, which lasts until the next call. After none, rows may be added again.
     std::optional<Datum> take();
-    void close() { tuplestore_end(overflow_); }
+    // Keeps this session from altering a table while rows of its type are on their way.
+    void depend_on(Oid table) { tables_.push(relation_open(table, NoLock)); }
+    void close();
 
 private:
     void put(Datum *values, bool *nulls);
 
+    pg::Vec<Relation> tables_;
     TupleDesc columns_;
     MemoryContext memory_;
     List *rows_ = NIL;

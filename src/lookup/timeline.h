@@ -1,16 +1,17 @@
-// Reading versions in order of key and time, and finding the changes between them.
+// Finding the changes between versions that arrive in order of key and time.
 #pragma once
 
 #include "lookup/json.h"
 #include "lookup/source.h"
+#include "table/key_reader.h"
 
 namespace scd2::lookup {
 
 // Times are on the table's scale.
 struct Version {
     Datum row; // of the table's row type
-    Datum *values;
-    bool *nulls;
+    NullableDatum *values;
+    NullableDatum *key;
     Timestamp start;
     std::optional<Timestamp> end;
 };
@@ -19,17 +20,7 @@ struct Version {
 struct Change {
     const Version *before;
     const Version *after;
-
-    // "insert", "update" or "delete", as text.
-    Datum kind() const;
 };
-
-// Left to itself, the planner overrates walking the key's index for a small share of the versions.
-enum class Order { by_any_plan, by_sorting };
-
-// The query that a Timeline reads. Its trees must start with key_trees().
-const char *versions_sql(const Source &source, const char *condition, Order order = Order::by_any_plan);
-List *key_trees(const Source &source);
 
 class Timeline {
 public:
@@ -39,22 +30,24 @@ public:
 
     explicit Timeline(const Source &source);
 
-    // Takes the query's next row. Run the query under the key's fixed_text.
-    void add(TupleTableSlot *row, Step step);
+    // Takes the next tuple of the table's row type.
+    void add(HeapTupleData tuple, Step step);
     void finish(Step step);
 
     // These are for use during a step.
-    // The key, as a jsonb object.
-    Datum key();
+    // "insert", "update" or "delete", as text.
+    Datum kind(const Change &change) const { return kinds_[!change.before ? 0 : change.after ? 1 : 2]; }
+    // The key, as a jsonb object. Call it under the key's fixed_text.
+    Datum key(const Change &change) const;
     // Calls `each` with the position in columns() of every column that differs. A missing version is all
     // NULL.
     template <class Each>
     void compare(const Change &change, Each each) const {
-        for (int i = 0; i < compared_.size(); i++) {
-            auto value = [at = compared_[i].attribute](const Version *version) {
-                return version ? NullableDatum{version->values[at], version->nulls[at]} : pg::null_value;
+        for (int i = 0; i < equalities_.size(); i++) {
+            auto value = [i](const Version *version) {
+                return version ? version->values[i] : pg::null_value;
             };
-            if (!compared_[i].equal(value(change.before), value(change.after)))
+            if (!equalities_[i](value(change.before), value(change.after)))
                 each(i);
         }
     }
@@ -63,29 +56,28 @@ public:
     const pg::Columns &columns() const { return columns_; }
 
 private:
-    struct Compared {
-        int attribute;
-        pg::Equality equal;
+    // A version is needed for two steps, so two places take turns.
+    struct Place {
+        Version version;
+        pg::Scratch memory;
     };
 
-    bool has_same_key(const TupleTableSlot *row) const;
-    void start_key(const TupleTableSlot *row);
-    const Version *hold(const TupleTableSlot *row);
+    bool have_same_key(const Version &a, const Version &b) const;
+    const Version *hold(HeapTupleData tuple);
 
     const Source &source_;
     pg::Columns columns_;
-    TupleDesc row_type_;
+    pg::Vec<pg::Equality> equalities_;
     Oid end_type_;
-    pg::Vec<Compared> compared_;
+    pg::Row view_;
+    std::array<Datum, 3> kinds_;
 
-    pg::Vec<pg::Equality> key_equality_;
+    table::KeyReader key_of_;
+    pg::Vec<pg::Equality> key_equalities_;
     TupleTableSlot *key_;
     pg::Vec<ToJson> key_to_json_;
-    Datum key_json_ = 0;
 
-    // A version is needed for two steps, so two places take turns.
-    std::array<Version, 2> versions_{};
-    std::array<StringInfoData, 2> bytes_{};
+    std::array<Place, 2> places_{};
     const Version *previous_ = nullptr;
 };
 

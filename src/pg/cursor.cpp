@@ -18,20 +18,25 @@ double bytes_of(const PlannedStmt *plan) {
     return plan->planTree->plan_rows * plan->planTree->plan_width;
 }
 
-PlannedStmt *plan(const char *sql, List *trees) {
+PlannedStmt *plan(const char *sql, List *trees, int options) {
     List *queries = pg_analyze_and_rewrite_withcb(linitial_node(RawStmt, pg_parse_query(sql)), sql,
                                                   substitute_trees, trees, nullptr);
-    auto plan_with = [&](int options) {
-        return pg_plan_query(static_cast<Query *>(copyObjectImpl(linitial(queries))), sql, options, nullptr);
-    };
-    PlannedStmt *best = plan_with(CURSOR_OPT_PARALLEL_OK);
-    return best->parallelModeNeeded && bytes_of(best) > max_parallel_bytes ? plan_with(0) : best;
+    return pg_plan_query(linitial_node(Query, queries), sql, options, nullptr);
+}
+
+PlannedStmt *best_plan(const char *sql, List *trees) {
+    PlannedStmt *best = plan(sql, trees, CURSOR_OPT_PARALLEL_OK);
+    return best->parallelModeNeeded && bytes_of(best) > max_parallel_bytes ? plan(sql, trees, 0) : best;
 }
 
 } // namespace
 
+PlannedStmt *plan_serially(const char *sql, List *trees) {
+    return plan(sql, trees, 0);
+}
+
 Cursor::Cursor(const char *sql, List *trees) : receiver_(make<RowReceiver>()) {
-    query_ = CreateQueryDesc(plan(sql, trees), sql, GetActiveSnapshot(), InvalidSnapshot,
+    query_ = CreateQueryDesc(best_plan(sql, trees), sql, GetActiveSnapshot(), InvalidSnapshot,
                              &receiver_->callbacks, nullptr, nullptr, 0);
     ExecutorStart(query_, 0);
 }

@@ -73,9 +73,9 @@ void check_privileges(PlannedStmt *statement) {
 
 } // namespace
 
-HeapScan *HeapScan::of(const Select &query) {
+HeapScan *HeapScan::of(PlannedStmt *statement) {
     static_assert(MaxHeapTuplesPerPage < 1 << offset_bits);
-    PlannedStmt *statement = query.plan();
+
     Vec<PlainScan> scans;
     // SERIALIZABLE needs the executor's predicate locks.
     if (IsolationIsSerializable() || statement->subplans != NIL ||
@@ -176,7 +176,7 @@ int HeapScan::read_visible(const Leaf &leaf, BlockNumber block) {
         count = std::remove_if(visible_.begin(), visible_.begin() + count, invisible) - visible_.begin();
     }
     LockBuffer(buffer_, BUFFER_LOCK_UNLOCK);
-    return leaf.filter ? filter(leaf, block, count) : count;
+    return count;
 }
 
 HeapTupleData HeapScan::heap_tuple(const Leaf &leaf, BlockNumber block, OffsetNumber offset) const {
@@ -186,15 +186,10 @@ HeapTupleData HeapScan::heap_tuple(const Leaf &leaf, BlockNumber block, OffsetNu
     return tuple;
 }
 
-int HeapScan::filter(const Leaf &leaf, BlockNumber block, int count) {
-    filter_context_->ecxt_scantuple = leaf.filter_input;
-    auto rejected = [&](OffsetNumber offset) {
-        HeapTupleData tuple = heap_tuple(leaf, block, offset);
-        prefetch_next_page(tuple.t_data);
-        ExecStoreHeapTuple(&tuple, leaf.filter_input, false);
-        return !ExecQualAndReset(leaf.filter, filter_context_);
-    };
-    return std::remove_if(visible_.begin(), visible_.begin() + count, rejected) - visible_.begin();
+bool HeapScan::passes_filter(const Leaf &leaf, BlockNumber block, OffsetNumber offset) {
+    HeapTupleData tuple = heap_tuple(leaf, block, offset);
+    filter_context_->ecxt_scantuple = ExecStoreHeapTuple(&tuple, leaf.filter_input, false);
+    return ExecQualAndReset(leaf.filter, filter_context_);
 }
 
 void HeapScan::pin(const Leaf &leaf, BlockNumber block) {

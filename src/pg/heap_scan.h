@@ -30,7 +30,7 @@ public:
     // Null unless the query only reads plain columns from sequential scans of heap tables. Whatever else
     // could matter, such as row-level security or a foreign table, shows in the plan. Checks the caller's
     // privileges as the executor does. Reads under the active snapshot.
-    static HeapScan *of(const Select &query);
+    static HeapScan *of(PlannedStmt *statement);
 
     const Vec<Leaf> &leaves() const { return leaves_; }
     // Whether a tuple that is among the rows once always is.
@@ -42,6 +42,13 @@ public:
     // returns false. A `stride` above 1 reads only one page in that many, each table's last among them.
     template <class Visit>
     void scan(Visit visit, BlockNumber stride = 1) {
+        scan_sifted([](Row &) { return true; }, visit, stride);
+    }
+
+    // The same without the rows that sift(row) rejects. It comes before the query's conditions, so it sees
+    // rows that the caller may not, and must neither raise an error nor allocate.
+    template <class Sift, class Visit>
+    void scan_sifted(Sift sift, Visit visit, BlockNumber stride = 1) {
         bool wanted = true;
         for (int number = 0; wanted && number < leaves_.size(); number++) {
             Leaf &leaf = leaves_[number];
@@ -51,6 +58,8 @@ public:
                 for (int i = 0; wanted && i < count; i++) {
                     point_at(leaf.row, visible_[i]);
                     prefetch_next_page(leaf.row.tuple());
+                    if (!sift(leaf.row) || (leaf.filter && !passes_filter(leaf, block, visible_[i])))
+                        continue;
                     scratch_.use([&] { wanted = visit(leaf.row, address_of(number, block, visible_[i])); });
                 }
             }
@@ -87,7 +96,7 @@ private:
 
     int read_visible(const Leaf &leaf, BlockNumber block);
     int list_tuples(uint64 wanted);
-    int filter(const Leaf &leaf, BlockNumber block, int count);
+    bool passes_filter(const Leaf &leaf, BlockNumber block, OffsetNumber offset);
     void pin(const Leaf &leaf, BlockNumber block);
     void release();
 

@@ -84,6 +84,16 @@ public:
             MemoryContextReset(context_);
     }
 
+    // For what must last until the next call.
+    template <class Body>
+    void replace(Body body) const {
+        if (!context_->isReset)
+            MemoryContextReset(context_);
+        MemoryContext outer = MemoryContextSwitchTo(context_);
+        body();
+        MemoryContextSwitchTo(outer);
+    }
+
 private:
     MemoryContext context_;
 };

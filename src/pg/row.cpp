@@ -1,5 +1,9 @@
 #include "pg/row.h"
 
+extern "C" {
+#include "access/heaptoast.h"
+}
+
 namespace scd2::pg {
 
 Row::Row(TupleDesc descriptor, const Vec<int> &positions)
@@ -11,6 +15,8 @@ Row::Row(TupleDesc descriptor, const Vec<int> &positions)
         Form_pg_attribute attribute = TupleDescAttr(descriptor, i);
         attributes[i] = {attribute->attlen, static_cast<uint8>(att_align_nominal(1, attribute->attalign) - 1),
                          attribute->attbyval};
+        if (attribute->attlen != sizeof(int64) || attribute->attalign != TYPALIGN_DOUBLE)
+            first_trailing_word_ = i + 1;
     }
     attributes_ = attributes;
 }
@@ -20,6 +26,21 @@ NullableDatum Row::missing(int position) const {
     NullableDatum result;
     result.value = getmissingattr(descriptor_, position + 1, &result.isnull);
     return result;
+}
+
+HeapTupleData Row::as_tuple_of(TupleDesc type) {
+    if (leading_count_ == type->natts && stored_count() == type->natts &&
+        !(tuple_->t_infomask & HEAP_HASEXTERNAL))
+        return tuple_in(tuple_, length_);
+
+    auto *values = static_cast<Datum *>(palloc(type->natts * sizeof(Datum)));
+    auto *nulls = static_cast<bool *>(palloc(type->natts * sizeof(bool)));
+    for (int i = 0, column = 0; i < type->natts; i++) {
+        NullableDatum value = TupleDescAttr(type, i)->attisdropped ? null_value : (*this)[column++];
+        values[i] = value.value;
+        nulls[i] = value.isnull;
+    }
+    return *toast_build_flattened_tuple(type, values, nulls);
 }
 
 // The server's heap_deform_tuple() cannot stop early, and its slots cost more than hashing the row does.

@@ -5,6 +5,11 @@
 
 namespace scd2::pg {
 
+inline HeapTupleData tuple_in(const void *bytes, size_t length) {
+    return {
+        static_cast<uint32>(length), {}, InvalidOid, static_cast<HeapTupleHeader>(const_cast<void *>(bytes))};
+}
+
 // Valid until the next row is read.
 class Row {
 public:
@@ -41,6 +46,20 @@ public:
         return present(fetch_att(data() + offsets_[position], attribute.by_value, attribute.length));
     }
 
+    // For a heap tuple's bigint or time. If only such columns follow, it is found from the tuple's end.
+    pg_attribute_always_inline std::optional<int64> word(int column) {
+        const int position = positions_[column];
+        if (position < first_trailing_word_ || position >= stored_count())
+            return number_in((*this)[column]);
+        if (lacks(position))
+            return std::nullopt;
+        const auto *word =
+            reinterpret_cast<const int64 *>(reinterpret_cast<const char *>(tuple_) + length_) - 1;
+        for (int later = position + 1; later < stored_count(); later++)
+            word -= !lacks(later);
+        return *word;
+    }
+
     // Cheaper than reading the value.
     bool is_null(int column) {
         return values_ || positions_[column] >= stored_count() ? (*this)[column].isnull
@@ -62,6 +81,9 @@ public:
         walk(count);
         return {data(), offset_};
     }
+
+    // A tuple of `type` that holds all its values itself. The row must have the type's columns.
+    HeapTupleData as_tuple_of(TupleDesc type);
 
 private:
     struct Attribute {
@@ -88,7 +110,8 @@ private:
     uint32 *offsets_ = nullptr;
 
     const int *positions_ = nullptr;
-    int leading_count_ = 0; // columns that are the table's first attributes, in order
+    int leading_count_ = 0;       // columns that are the table's first attributes, in order
+    int first_trailing_word_ = 0; // this attribute and all after it are like a bigint
     const Attribute *attributes_ = nullptr;
     TupleDesc descriptor_ = nullptr;
 };

@@ -41,6 +41,12 @@ inline char *string_of(Datum value) {
     return TextDatumGetCString(value);
 }
 
+// The bytes of a text, without a copy unless it is compressed or stored apart.
+inline std::string_view view_of(Datum value) {
+    const varlena *bytes = PG_DETOAST_DATUM_PACKED(value);
+    return {VARDATA_ANY(bytes), VARSIZE_ANY_EXHDR(bytes)};
+}
+
 } // namespace scd2::pg
 
 // Defines a function that SQL can call.

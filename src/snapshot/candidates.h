@@ -2,40 +2,9 @@
 #pragma once
 
 #include "snapshot/sides.h"
+#include "table/key_reader.h"
 
 namespace scd2::snapshot {
-
-// The values of a row's key.
-class KeyReader {
-public:
-    explicit KeyReader(const table::Key &key);
-
-    // Valid until the next call, in the current memory context.
-    std::span<const NullableDatum> operator()(pg::Row &row) {
-        if (!computed_.empty())
-            compute(row);
-        for (int i = size_ - 1; i >= 0; i--)
-            if (columns_[i] >= 0)
-                parts_[i] = row[columns_[i]];
-        return {parts_.data(), static_cast<size_t>(size_)};
-    }
-
-private:
-    struct Computed {
-        int part;
-        pg::Evaluator evaluate;
-    };
-
-    void compute(pg::Row &row);
-
-    int size_;
-    std::array<int, table::max_key_parts> columns_{}; // -1 for an expression
-    std::array<NullableDatum, table::max_key_parts> parts_{};
-    pg::Vec<Computed> computed_;
-    pg::Vec<int> inputs_;
-    TupleTableSlot *input_row_;
-    table::FixedText fixed_text_;
-};
 
 // Where things are in a staged row. Both kinds start with the key's parts and end with the columns.
 struct SourceFields {
@@ -101,7 +70,7 @@ private:
     void stage_key_and_columns(TupleTableSlot *staged, int first_column, pg::Row &row);
 
     const Definition &definition_;
-    KeyReader key_;
+    table::KeyReader key_;
 };
 
 } // namespace scd2::snapshot

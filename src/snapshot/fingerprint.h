@@ -64,7 +64,7 @@ private:
     XXH128_hash_t hash_content(pg::Row &row);
 
     uint64 seed_;
-    KeyReader key_;
+    table::KeyReader key_;
     pg::Vec<KeyField> key_fields_;
     const Field *word_key_ = nullptr; // the key, if it is one column of integers or the like
     pg::Vec<Field> fields_;

@@ -29,7 +29,7 @@ pg::Rows read_open_versions(const Definition &definition, const Queries &queries
         return {*queries.open, nullptr, list_kilobytes()};
     pg::Select all(psprintf("SELECT %s FROM %s AS t", pg::join(version_columns(definition)),
                             evolved_table_sql(definition)));
-    pg::HeapScan *heap = pg::HeapScan::of(all);
+    pg::HeapScan *heap = pg::HeapScan::of(all.plan());
     if (!heap)
         return {pg::Select(open_versions_sql(definition)), nullptr, list_kilobytes()};
 
@@ -113,7 +113,7 @@ void Queries::check_snapshot() const {
 
 SourceSide::SourceSide(const Definition &definition, const pg::Select &query)
     : definition_(definition), source_(definition.source),
-      rows_(query, pg::HeapScan::of(query), list_kilobytes()),
+      rows_(query, pg::HeapScan::of(query.plan()), list_kilobytes()),
       values_(pg::allocate<Datum>(source_.outputs.size())),
       nulls_(pg::allocate<bool>(source_.outputs.size())) {
     for (int i = 0; i < definition.columns.size(); i++) {
@@ -191,10 +191,7 @@ OpenSide::OpenSide(const Definition &definition, const Queries &queries)
 
 bool OpenSide::says_deleted(pg::Row &row) const {
     NullableDatum flag = row[position(Meta::is_deleted)];
-    if (flag.isnull)
-        return false;
-    const text *word = DatumGetTextPP(flag.value);
-    return std::string_view(VARDATA_ANY(word), VARSIZE_ANY_EXHDR(word)) == "True";
+    return !flag.isnull && pg::view_of(flag.value) == "True";
 }
 
 OpenVersion OpenSide::version(pg::Row &row) const {

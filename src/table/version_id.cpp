@@ -58,11 +58,7 @@ bool VersionId::write_parts(const TupleTableSlot *key, bool escaped) {
         appendStringInfoChar(&text_, '|');
     for (const pg::Evaluator &text_of : texts_) {
         NullableDatum value = text_of(const_cast<TupleTableSlot *>(key));
-        std::string_view part;
-        if (!value.isnull) {
-            const text *detoasted = DatumGetTextPP(value.value);
-            part = {VARDATA_ANY(detoasted), VARSIZE_ANY_EXHDR(detoasted)};
-        }
+        std::string_view part = value.isnull ? "" : pg::view_of(value.value);
         if (!escaped) {
             if (texts_.size() > 1 && (value.isnull || part.find('|') != std::string_view::npos))
                 return false;

@@ -1,0 +1,101 @@
+#include "pg/sort_key.h"
+
+extern "C" {
+#include "libpq/pqformat.h"
+#include "utils/numeric.h"
+#include "utils/uuid.h"
+}
+
+namespace scd2::pg {
+
+std::optional<SortKey::Kind> SortKey::kind_of(const Column &column) {
+    if (OidIsValid(column.collation) && !get_collation_isdeterministic(column.collation))
+        return std::nullopt;
+    switch (getBaseType(column.type)) {
+    case BOOLOID:
+    case INT2OID:
+        return Kind::int16;
+    case DATEOID:
+    case INT4OID:
+        return Kind::int32;
+    case INT8OID:
+    case TIMESTAMPOID:
+    case TIMESTAMPTZOID:
+        return Kind::int64;
+    case UUIDOID:
+        return Kind::uuid;
+    case NUMERICOID:
+        return Kind::numeric;
+    case TEXTOID:
+    case VARCHAROID:
+        return Kind::text;
+    case BPCHAROID:
+        return Kind::padded_text;
+    default:
+        return std::nullopt;
+    }
+}
+
+std::optional<SortKey> SortKey::of(const Columns &columns) {
+    SortKey key;
+    for (const Column &column : columns) {
+        std::optional<Kind> kind = kind_of(column);
+        if (!kind)
+            return std::nullopt;
+        key.kinds_.push(*kind);
+    }
+
+    return key;
+}
+
+void SortKey::add(int column, NullableDatum value) {
+    appendStringInfoCharMacro(&bytes_, value.isnull);
+    if (value.isnull)
+        return;
+    switch (kinds_[column]) {
+    case Kind::int16:
+        return add_integer(DatumGetInt16(value.value), sizeof(int16));
+    case Kind::int32:
+        return add_integer(DatumGetInt32(value.value), sizeof(int32));
+    case Kind::int64:
+        return add_integer(DatumGetInt64(value.value));
+    case Kind::uuid:
+        return appendBinaryStringInfo(&bytes_, DatumGetCString(value.value), UUID_LEN);
+    case Kind::numeric:
+        return add_numeric(value.value);
+    case Kind::text:
+        return add_text(view_of(value.value));
+    case Kind::padded_text:
+        std::string_view padded = view_of(value.value);
+        return add_text(padded.substr(0, padded.find_last_not_of(' ') + 1));
+    }
+}
+
+// Text holds no zero byte, so with one it sorts before whatever starts with it.
+void SortKey::add_text(std::string_view text) {
+    appendBinaryStringInfo(&bytes_, text.data(), text.size());
+    appendStringInfoCharMacro(&bytes_, 0);
+}
+
+// The number of whole digits with the value's sign, then the digits. Infinity and NaN have the most, and
+// their names are in the right order.
+void SortKey::add_numeric(Datum value) {
+    std::string_view digits = numeric_normalize(DatumGetNumeric(value));
+    const bool negative = digits.starts_with('-');
+    digits.remove_prefix(negative);
+    const int32 whole = digits[0] > '9' ? PG_INT32_MAX : std::min(digits.find('.'), digits.size());
+    add_integer(negative ? -whole : whole, sizeof(int32));
+    const int first = bytes_.len;
+    add_text(digits);
+    for (int i = first; negative && i < bytes_.len; i++)
+        bytes_.data[i] = ~bytes_.data[i];
+}
+
+// The most significant byte comes first, with the sign inverted.
+void SortKey::add_integer(int64 number, int size) {
+    const int unused = sizeof(int64) - size;
+    pq_sendint64(&bytes_, (static_cast<uint64>(number) << 8 * unused) ^ uint64{1} << 63);
+    bytes_.len -= unused;
+}
+
+} // namespace scd2::pg

@@ -1,0 +1,33 @@
+// Writing values as bytes that sort as the values do.
+#pragma once
+
+#include "pg/columns.h"
+
+namespace scd2::pg {
+
+// Values are in ascending order with nulls last, and text is in the order of its bytes. Equal values, and
+// only those, give equal bytes.
+class SortKey {
+public:
+    // For integers alone.
+    SortKey() { initStringInfo(&bytes_); }
+    // Nothing if there is no such way to write one of the types.
+    static std::optional<SortKey> of(const Columns &columns);
+
+    void clear() { resetStringInfo(&bytes_); }
+    void add(int column, NullableDatum value);
+    void add_integer(int64 number, int size = sizeof(int64));
+    std::string_view bytes() const { return {bytes_.data, static_cast<size_t>(bytes_.len)}; }
+
+private:
+    enum class Kind { int16, int32, int64, numeric, uuid, text, padded_text };
+
+    static std::optional<Kind> kind_of(const Column &column);
+    void add_numeric(Datum value);
+    void add_text(std::string_view text);
+
+    Vec<Kind> kinds_;
+    StringInfoData bytes_;
+};
+
+} // namespace scd2::pg

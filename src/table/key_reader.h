@@ -1,0 +1,41 @@
+// The values of a row's key.
+#pragma once
+
+#include "pg/row.h"
+#include "table/key.h"
+
+namespace scd2::table {
+
+// The row must start with the key's `columns`.
+class KeyReader {
+public:
+    explicit KeyReader(const Key &key);
+
+    // Valid until the next call, in the current memory context.
+    std::span<const NullableDatum> operator()(pg::Row &row) {
+        if (!computed_.empty())
+            compute(row);
+        for (int i = size_ - 1; i >= 0; i--)
+            if (columns_[i] >= 0)
+                parts_[i] = row[columns_[i]];
+        return {parts_.data(), static_cast<size_t>(size_)};
+    }
+
+private:
+    struct Computed {
+        int part;
+        pg::Evaluator evaluate;
+    };
+
+    void compute(pg::Row &row);
+
+    int size_;
+    std::array<int, max_key_parts> columns_{}; // -1 for an expression
+    std::array<NullableDatum, max_key_parts> parts_{};
+    pg::Vec<Computed> computed_;
+    pg::Vec<int> inputs_;
+    TupleTableSlot *input_row_;
+    FixedText fixed_text_;
+};
+
+} // namespace scd2::table

@@ -1,0 +1,170 @@
+"""scd2_diff, scd2_changes and scd2_join give the same rows whether they or the server read and sort."""
+
+from uuid import uuid4
+
+import pytest
+
+from harness.database import rows, snapshot, value
+from support.lookups import JOIN_FAULTS
+
+KEYS = 3000
+CALLS = [
+    "scd2_diff(NULL::h, '2026-03-01', '2026-03-04')",
+    "scd2_diff(NULL::h, '2026-03-02')",
+    "scd2_diff(NULL::h, NULL, '2026-03-03')",
+    "scd2_changes(NULL::h, '2026-03-01', '2026-03-03')",
+    "scd2_changes(NULL::h, '-infinity')",
+]
+# For each of the source's key columns, an expression over the day and a number n that may be negative.
+KEY_COLUMNS = {
+    "smallint": {"k": "n::smallint"},
+    "integer": {"k": "n * 1000003"},
+    "bigint": {"k": "n * 4000000000000037"},
+    "date": {"k": "date '2000-01-01' + n"},
+    "timestamptz": {"k": "timestamptz '2000-01-01' + n * interval '1 hour'"},
+    "uuid": {"k": "md5(n::text)::uuid"},
+    "text with a long prefix": {"k": "'one long prefix for all: é' || n"},
+    "compressed text": {"k": "repeat('ab', 1050) || n"},
+    "padded text": {"k": "(n || repeat(' ', day))::bpchar"},
+    "numeric": {
+        "k": """CASE n WHEN 1 THEN 'NaN' WHEN 2 THEN 'Infinity' WHEN 3 THEN '-Infinity'
+                ELSE round(n::numeric * n * n / 1000, 3 + day) END"""
+    },
+    "parts that could run together": {
+        "k": "repeat('x', abs(n) % 7)",
+        "l": "repeat('x', n % 5) || n / 35 || n % 35",
+    },
+    "null parts": {"k": "nullif(n % 3, 0)", "l": "nullif(n % 2, 0) > 0", "m": "n"},
+}
+
+
+def make_history(conn, key_columns=None, key=None, between=None, **options):
+    """Four days on which keys change, leave, return, and go back to an earlier value."""
+    key_columns = key_columns or {"k": "n"}
+    columns = ", ".join(f"{expression} AS {name}" for name, expression in key_columns.items())
+    options.setdefault("hard_deletes", "invalidate")
+    for day in range(1, 5):
+        source = f"""
+            SELECT {columns}, nullif(hashint4(n * 8 + day) % 3, 0) AS v, 'row ' || n AS note
+            FROM generate_series({-KEYS // 2}, {KEYS // 2}) AS n, (VALUES ({day})) AS d (day)
+            WHERE hashint4(n * 8 - day) % 9 <> 0 ORDER BY hashint4(n)
+        """
+        snapshot(conn, source, "h", key or list(key_columns), as_of=f"2026-03-0{day}", **options)
+        if day == 2 and between:
+            conn.execute(between)
+    conn.execute("ANALYZE h")
+
+
+def sorts_by_itself(conn, call):
+    with conn.transaction():
+        conn.execute(f"DECLARE paused CURSOR FOR SELECT FROM {call}; MOVE paused")
+        return value(conn, "SELECT count(*) > 0 FROM pg_backend_memory_contexts WHERE name = 'scd2 sort'")
+
+
+def check_paths_agree(conn):
+    for call in CALLS:
+        query = f"SELECT r::text FROM {call} AS r"
+        conn.execute("SET default_transaction_isolation = serializable")
+        assert not sorts_by_itself(conn, call)
+        expected = rows(conn, query)
+        assert len(expected) > KEYS / 10
+        conn.execute("RESET default_transaction_isolation")
+        # With the least memory, the runs are merged in several passes.
+        for memory in ("64kB", "1MB", "64MB"):
+            conn.execute(f"SET work_mem = '{memory}'")
+            assert sorts_by_itself(conn, call)
+            assert rows(conn, query) == expected
+
+
+@pytest.mark.parametrize("kind", KEY_COLUMNS)
+def test_keys(conn, kind):
+    make_history(conn, KEY_COLUMNS[kind])
+    check_paths_agree(conn)
+
+
+def test_a_key_that_is_an_expression(conn):
+    make_history(conn, {"k": "n % 50", "l": "date '2000-01-01' + n / 50"}, key="k || '-' || l")
+    conn.execute("SET DateStyle = German")
+    check_paths_agree(conn)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"hard_deletes": "new_record"},
+        {"valid_to_current": "9999-12-31"},
+        {"valid_to_current": "infinity", "first_valid_from": "-infinity"},
+        {"between": "ALTER TABLE h ADD later bigint DEFAULT 7"},
+        {"between": "ALTER TABLE h ADD later timestamp; UPDATE h SET later = '2026-01-01' WHERE k % 2 = 0"},
+        {"between": "ALTER TABLE h ADD gone text; UPDATE h SET gone = 'x'; ALTER TABLE h DROP gone"},
+        {"between": "ALTER TABLE h ADD gone bigint; UPDATE h SET gone = 1; ALTER TABLE h DROP gone"},
+        {
+            "between": """
+                ALTER TABLE h ADD large text; ALTER TABLE h ALTER large SET STORAGE EXTERNAL;
+                UPDATE h SET large = repeat('x', 100000) WHERE k % 200 = 0
+            """
+        },
+        {"between": "BEGIN; UPDATE h SET note = 'never', dbt_valid_to = '2026-03-03'; ROLLBACK"},
+    ],
+    ids=str,
+)
+def test_tables(conn, options):
+    make_history(conn, **options)
+    check_paths_agree(conn)
+
+
+def test_partitions_with_columns_in_another_order(conn):
+    conn.execute("""
+        CREATE TABLE h (k int, v int, note text, dbt_scd_id text, dbt_updated_at timestamptz,
+                        dbt_valid_from timestamptz, dbt_valid_to timestamptz) PARTITION BY RANGE (k);
+        CREATE TABLE low PARTITION OF h FOR VALUES FROM (MINVALUE) TO (0);
+        CREATE TABLE high (k int, v int, dbt_valid_to timestamptz, dbt_scd_id text, note text,
+                           dbt_valid_from timestamptz, dbt_updated_at timestamptz);
+        ALTER TABLE h ATTACH PARTITION high DEFAULT
+    """)
+    make_history(conn)
+    check_paths_agree(conn)
+
+
+def test_row_level_security(conn):
+    make_history(conn)
+    role = f"reader_{uuid4().hex}"
+    conn.execute(f"""
+        CREATE ROLE {role} IN ROLE pg_read_all_stats;
+        GRANT SELECT ON h TO {role};
+        CREATE POLICY partly ON h USING (k % 4 <> 0 AND dbt_valid_from <> '2026-03-03');
+        ALTER TABLE h ENABLE ROW LEVEL SECURITY;
+        SET ROLE {role}
+    """)
+    check_paths_agree(conn)
+    assert value(conn, f"SELECT bool_and((key -> 'k')::int % 4 <> 0) FROM {CALLS[0]}")
+
+
+def test_keys_that_are_equal_only_by_their_collation(conn):
+    if not value(conn, "SELECT count(*) FROM pg_collation WHERE collprovider = 'i'"):
+        pytest.skip("this server has no ICU")
+    conn.execute(
+        "CREATE COLLATION anycase (provider = icu, locale = 'und-u-ks-level2', deterministic = false)"
+    )
+    make_history(conn, {"k": "(chr(65 + day % 2 * 32) || n) COLLATE anycase"})
+    keys = "SELECT count(*), count(DISTINCT lower(key ->> 'k')), count(before), count(after)"
+    ((total, distinct, before, after),) = rows(conn, f"{keys} FROM {CALLS[0]}")
+    assert total == distinct < before + after
+
+
+@pytest.mark.parametrize(
+    ("condition", "sorted_join"),
+    [
+        ("a.k = b.k", True),
+        ("a.k::bigint + 1 = b.k AND a.v = b.v", True),
+        ("a.note = b.note", True),
+        # All of b has one value, so no part of it fits in memory.
+        ("a.k = b.k * 0", False),
+    ],
+)
+def test_a_join_larger_than_memory(conn, condition, sorted_join):
+    make_history(conn)
+    conn.execute("SET work_mem = 64; SET jit = off")
+    assert sorts_by_itself(conn, f"scd2_join(NULL::h, NULL::h, '{condition}')") == sorted_join
+    boundaries = "SELECT generate_series(timestamptz '2026-02-28', '2026-03-05', '1 day')"
+    assert rows(conn, JOIN_FAULTS.format(a="h", b="h", condition=condition, boundaries=boundaries)) == []
