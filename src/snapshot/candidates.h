@@ -33,10 +33,18 @@ struct OpenFields {
 // The key's parts as sort columns. Only equality matters, so text is ordered by its bytes where it can be.
 pg::Columns sortable_key(const table::Key &key);
 
-// The source rows that a finder dropped.
+// The source rows that were dropped before the judge saw them.
 struct Discarded {
     int64 unchanged = 0;
     int64 stale = 0;
+
+    // Takes a log's event if it was delivered already.
+    bool take_event(std::optional<Time> event, Time delivered_until) {
+        std::optional<Action::Kind> kind = if_delivered(event, delivered_until);
+        if (kind)
+            (kind == Action::Kind::skip ? stale : unchanged)++;
+        return kind.has_value();
+    }
 };
 
 [[noreturn]] void refuse_null_updated_at(const Definition &definition, const TupleTableSlot *key);

@@ -56,9 +56,7 @@ std::optional<Kind> KeyHistory::redelivery(const Event &event) const {
     else
         last = stored_->valid_from;
 
-    if (event.updated_at > last)
-        return std::nullopt;
-    return event.updated_at == last ? Kind::keep : Kind::skip;
+    return if_delivered(event.updated_at, last);
 }
 
 Kind KeyHistory::judge(const Event &event) const {

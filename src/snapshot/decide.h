@@ -48,8 +48,8 @@ struct Past {
 // Whether the rules look at the past of a key with this open version and a source row with this updated_at.
 bool needs_past(const Rules &rules, const std::optional<OpenVersion> &open, std::optional<Time> updated_at);
 
-// A log's events up to this time are old news, whatever they say. They need not be put to KeyHistory: one at
-// this very time counts as unchanged, and an earlier one as stale.
+// A log's events up to this time are old news, whatever they say. They need not be put to KeyHistory,
+// only to if_delivered().
 inline std::optional<Time> delivered_until(const Rules &rules, const OpenVersion &open) {
     return rules.is_log() && !rules.is_future(open.updated_at) ? std::optional(open.updated_at)
                                                                : std::nullopt;
@@ -104,6 +104,13 @@ struct Action {
     bool tombstone = false;      // remove starts one
     bool mistrusts_date = false; // the row's updated_at was too far ahead to be used
 };
+
+// What becomes of a log's event, unless it is later than those that were delivered.
+inline std::optional<Action::Kind> if_delivered(std::optional<Time> event, std::optional<Time> until) {
+    if (event > until)
+        return std::nullopt;
+    return event == until ? Action::Kind::keep : Action::Kind::skip;
+}
 
 // One key's history while a run goes through its source rows.
 class KeyHistory {

@@ -109,15 +109,12 @@ void Marks::seal() {
 }
 
 bool Marks::offer_event(Mark &watermark, Mark event) {
-    auto until = static_cast<Time>(watermark.content[1]);
-    auto time = static_cast<Time>(event.content[1]);
-    if (((watermark.flags | event.flags) & Mark::doubtful) || watermark.content[0] != event.content[0] ||
-        time > until) {
+    bool taken =
+        !((watermark.flags | event.flags) & Mark::doubtful) && watermark.content[0] == event.content[0] &&
+        discarded_.take_event(static_cast<Time>(event.content[1]), static_cast<Time>(watermark.content[1]));
+    if (!taken)
         watermark.flags |= Mark::contested;
-        return false;
-    }
-    (time < until ? discarded_.stale : discarded_.unchanged)++;
-    return true;
+    return taken;
 }
 
 void Marks::finish_part(const Part &part, const Leftovers &leftovers) {

@@ -21,8 +21,9 @@ class Merge {
 public:
     Merge(const Definition &definition, Candidates &candidates, Judge &judge, pg::Progress &progress)
         : definition_(definition), fields_(candidates.source_fields), open_fields_(candidates.open_fields),
-          rows_(candidates.source_rows), open_(candidates.open_versions), judge_(judge), progress_(progress),
-          key_size_(definition.key().size()), pasts_(definition, candidates, progress),
+          rows_(candidates.source_rows), open_(candidates.open_versions), discarded_(candidates.discarded),
+          judge_(judge), progress_(progress), key_size_(definition.key().size()),
+          pasts_(definition, candidates, progress),
           open_buffer_(make_buffer(open_)), row_buffers_{make_buffer(rows_), make_buffer(rows_),
                                                          make_buffer(rows_)} {}
 
@@ -71,10 +72,8 @@ private:
             return true;
         for (; rows_.current() && rows_.compare(open, rows_.current(), key_size_) == 0; rows_.advance()) {
             progress_.count_row();
-            std::optional<Time> time = pg::number_in(pg::get(rows_.current(), fields_.updated_at));
-            if (time > until)
+            if (!discarded_.take_event(pg::number_in(pg::get(rows_.current(), fields_.updated_at)), *until))
                 return true;
-            (time < until ? judge_.counts.stale : judge_.counts.unchanged)++;
         }
         return false;
     }
@@ -111,6 +110,7 @@ private:
     const OpenFields &open_fields_;
     pg::Sorter &rows_;
     pg::Sorter &open_;
+    Discarded &discarded_;
     Judge &judge_;
     pg::Progress &progress_;
     const int key_size_;
