@@ -8,7 +8,7 @@ MIDDLE = "2025-06-01"
 COLUMNS = ["id", "name", "email", "region_id", "balance", "active"]
 
 
-def history(keys: int, seed: int, columns: str) -> str:
+def history(keys: int, seed: int, columns: str, key: str = "id", last_column: str = "") -> str:
     """A version a month for each key, at random moments, in the order that runs would have written them.
 
     One in fifty ends in a deletion.
@@ -19,8 +19,8 @@ def history(keys: int, seed: int, columns: str) -> str:
         return f"timestamptz '2025-01-01' + (({version}) * 2592000 + {second}) * interval '1 second'"
 
     return f"""
-        SELECT id, {columns}, md5(id || '|' || v) AS dbt_scd_id, since AS dbt_updated_at,
-               since AS dbt_valid_from, until AS dbt_valid_to
+        SELECT {key} AS id, {columns}, md5(id || '|' || v) AS dbt_scd_id, since AS dbt_updated_at,
+               since AS dbt_valid_from, until AS dbt_valid_to {last_column}
         FROM generate_series(1, {keys}) AS id, generate_series(0, {VERSIONS - 1}) AS v, LATERAL (
             SELECT {start("v")} AS since,
                    CASE WHEN hashint4(id * 16 + v + {seed}) % 50 = 0 THEN {start("v")} + interval '1 day'
@@ -38,6 +38,7 @@ def histories(keys: int) -> dict[str, str]:
     """
     return {
         "customers": history(keys, 1, customer),
+        "members": history(keys, 4, customer, "'member-' || md5(id::text)", ", 'False' AS dbt_is_deleted"),
         "accounts": history(keys, 2, "'plan ' || v AS plan"),
         "regions": history(REGIONS, 3, "'Manager ' || v AS manager"),
     }
@@ -66,6 +67,7 @@ class Contest:
     name: str
     ours: str
     by_hand: dict[str, str]
+    tables: tuple[str, ...] = ("customers",)
     goal: float = 1
 
 
@@ -88,28 +90,29 @@ def nearby(since: str, until: str) -> str:
     return f"(dbt_valid_from <= '{until}') IS TRUE AND (dbt_valid_to > '{since}' OR dbt_valid_to IS NULL)"
 
 
-def diff(name: str, since: str, until: str) -> Contest:
+def diff(name: str, since: str, until: str, table: str = "customers") -> Contest:
     ended = f"dbt_valid_from <= '{since}' AND dbt_valid_to > '{since}' AND dbt_valid_to <= '{until}'"
     started = f"dbt_valid_from > '{since}' AND {valid_at(repr(until))}"
     old, new = (", ".join(f"{side}.{column}" for column in COLUMNS) for side in "on")
 
-    def joined(table: str) -> str:
+    def joined(rows: str) -> str:
         return f"""
             SELECT {change_columns("o", "n", "o.whole", "n.whole")}
-            FROM (SELECT * FROM {table} WHERE {ended}) AS o
-            FULL JOIN (SELECT * FROM {table} WHERE {started}) AS n ON o.id = n.id
+            FROM (SELECT * FROM {rows} WHERE {ended}) AS o
+            FULL JOIN (SELECT * FROM {rows} WHERE {started}) AS n ON o.id = n.id
             WHERE ({old}) IS DISTINCT FROM ({new})
         """
 
     wanted = f"{nearby(since, until)} AND ({ended} OR {started})"
-    versions = "SELECT c AS whole, * FROM customers AS c"
+    versions = f"SELECT c AS whole, * FROM {table} AS c"
     return Contest(
         name,
-        f"SELECT * FROM scd2_diff(NULL::customers, '{since}', '{until}')",
+        f"SELECT * FROM scd2_diff(NULL::{table}, '{since}', '{until}')",
         {
             "two scans": joined(f"({versions}) AS v"),
             "one scan": f"WITH v AS MATERIALIZED ({versions} WHERE {wanted}) {joined('v')}",
         },
+        (table,),
     )
 
 
@@ -174,6 +177,7 @@ def join(name: str, table: str, column: str) -> Contest:
         name,
         f"SELECT * FROM scd2_join(NULL::customers, NULL::{table}, 'a.{column} = b.id')",
         {"window": joined(by_window), "ranges": joined(by_ranges)},
+        ("customers", table),
     )
 
 
@@ -184,10 +188,13 @@ CONTESTS = [
         "fact-join",
         FACT_JOIN.format("LATERAL scd2_as_of(NULL::customers, f.at)"),
         {"join": f"{FACT_JOIN.format('customers')} AND {valid_at('f.at')}"},
+        ("customers", "facts"),
         goal=1.2,
     ),
     diff("diff-day", MIDDLE, "2025-06-02"),
     diff("diff-quarter", MIDDLE, "2025-09-01"),
+    diff("diff-text-day", MIDDLE, "2025-06-02", "members"),
+    diff("diff-text-quarter", MIDDLE, "2025-09-01", "members"),
     changes("changes-day", MIDDLE, "2025-06-02"),
     changes("changes-all", "-infinity", "infinity"),
     join("join-small", "regions", "region_id"),

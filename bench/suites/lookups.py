@@ -32,10 +32,12 @@ POINT_QUERIES = [
 ]
 
 
-def load(database: Database, keys: int, facts: int) -> None:
+def load(database: Database, keys: int, facts: int, wanted: set[str]) -> None:
     progress(f"lookups: loading {keys * sql.VERSIONS:,} versions")
     with database.connect() as conn:
         for table, query in sql.histories(keys).items():
+            if table not in wanted:
+                continue
             conn.execute(f"CREATE TABLE {table} AS {query}")
             columns = rows(conn, f"SELECT jsonb_object_keys(to_jsonb(t)) FROM (TABLE {table} LIMIT 1) AS t")
             data = ", ".join(name for (name,) in columns if not name.startswith("dbt_"))
@@ -43,6 +45,14 @@ def load(database: Database, keys: int, facts: int) -> None:
         conn.execute(f"CREATE TABLE facts AS {sql.facts(facts, keys)}")
         conn.execute("VACUUM (FREEZE, ANALYZE)")
         conn.execute("CHECKPOINT")
+
+
+def warm_up(database: Database, tables: tuple[str, ...]) -> None:
+    """A scan of a large table leaves little of it in shared buffers."""
+    with database.connect() as conn:
+        conn.execute("CREATE EXTENSION IF NOT EXISTS pg_prewarm")
+        for table in tables:
+            rows(conn, "SELECT pg_prewarm(%s)", table)
 
 
 def check_first_query_uses_index(database: Database) -> None:
@@ -101,6 +111,7 @@ def race_point_query(bench: Bench, database: Database, mode: str, *queries: str)
 
 def race(bench: Bench, database: Database, contest: sql.Contest) -> list[str]:
     queries = {"scd2": contest.ours, **contest.by_hand}
+    warm_up(database, contest.tables)
     trial = check_results_agree(database, queries)
     fastest = min(trial[name] for name in contest.by_hand)
     rivals = [name for name in contest.by_hand if trial[name] <= fastest * NEAR]
@@ -147,7 +158,8 @@ def run(bench: Bench) -> Table:
         return table
 
     with bench.database() as database:
-        load(database, keys, bench.scaled(FACTS))
+        wanted = {"customers", *(name for contest in contests for name in contest.tables)}
+        load(database, keys, bench.scaled(FACTS), wanted)
         check_first_query_uses_index(database)
         check_point_queries_agree(database, keys)
         for name, mode, query, by_hand, goal in points:
