@@ -244,6 +244,14 @@ CREATE FUNCTION scd2_check_period(since anyelement, until anyelement) RETURNS bo
     LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 10 AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION scd2_check_period IS 'internal: whether a period holds any moment; fails if it is inverted';
 
+CREATE FUNCTION scd2_check_snapshot(regclass) RETURNS boolean
+    LANGUAGE c STABLE STRICT PARALLEL RESTRICTED AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION scd2_check_snapshot IS 'internal: fails if the table was rewritten after the snapshot was taken';
+
+CREATE FUNCTION scd2_key_part(version anyelement, part integer, type anycompatible) RETURNS anycompatible
+    LANGUAGE c STABLE PARALLEL SAFE COST 10 AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION scd2_key_part IS 'internal: a part of a version''s key, the same under any settings';
+
 CREATE FUNCTION scd2_denied(anyelement, regclass) RETURNS anyelement
     LANGUAGE c STABLE PARALLEL SAFE AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION scd2_denied IS 'internal: stands for a column that the caller may not read';

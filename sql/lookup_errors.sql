@@ -53,6 +53,7 @@ SELECT * FROM scd2_join(NULL::h, NULL::h, NULL);
 SELECT * FROM scd2_join(NULL::h, NULL::h, 'a.id = b.idd');
 SELECT * FROM scd2_join(NULL::h, NULL::h, 'h.id = b.id');
 SELECT * FROM scd2_join(NULL::h, NULL::h, 'a.id');
+SELECT * FROM scd2_join(NULL::h, NULL::h, 'id');
 SELECT * FROM scd2_join(NULL::h, NULL::h, 'to_jsonb(a) @> to_jsonb(b)');
 SELECT * FROM scd2_join(NULL::h, NULL::h, 'EXISTS (SELECT WHERE a.ctid = b.ctid)');
 SELECT * FROM scd2_join(NULL::h, NULL::h, 'true) OR (true');

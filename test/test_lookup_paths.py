@@ -23,6 +23,7 @@ KEY_COLUMNS = {
     "date": {"k": "date '2000-01-01' + n"},
     "timestamptz": {"k": "timestamptz '2000-01-01' + n * interval '1 hour'"},
     "uuid": {"k": "md5(n::text)::uuid"},
+    "bytea": {"k": "rtrim(int2send(n::smallint), '\\000')", "l": "n % 2"},
     "text with a long prefix": {"k": "'one long prefix for all: é' || n"},
     "compressed text": {"k": "repeat('ab', 1050) || n"},
     "padded text": {"k": "(n || repeat(' ', day))::bpchar"},
@@ -126,16 +127,20 @@ def test_partitions_with_columns_in_another_order(conn):
     check_paths_agree(conn)
 
 
-def test_row_level_security(conn):
-    make_history(conn)
+def become_reader(conn, policy):
     role = f"reader_{uuid4().hex}"
     conn.execute(f"""
         CREATE ROLE {role} IN ROLE pg_read_all_stats;
         GRANT SELECT ON h TO {role};
-        CREATE POLICY partly ON h USING (k % 4 <> 0 AND dbt_valid_from <> '2026-03-03');
+        CREATE POLICY partly ON h USING ({policy});
         ALTER TABLE h ENABLE ROW LEVEL SECURITY;
         SET ROLE {role}
     """)
+
+
+def test_row_level_security(conn):
+    make_history(conn)
+    become_reader(conn, "k % 4 <> 0 AND dbt_valid_from <> '2026-03-03'")
     check_paths_agree(conn)
     assert value(conn, f"SELECT bool_and((key -> 'k')::int % 4 <> 0) FROM {CALLS[0]}")
 
@@ -168,3 +173,56 @@ def test_a_join_larger_than_memory(conn, condition, sorted_join):
     assert sorts_by_itself(conn, f"scd2_join(NULL::h, NULL::h, '{condition}')") == sorted_join
     boundaries = "SELECT generate_series(timestamptz '2026-02-28', '2026-03-05', '1 day')"
     assert rows(conn, JOIN_FAULTS.format(a="h", b="h", condition=condition, boundaries=boundaries)) == []
+
+
+def make_history_with_a_time_in_its_key(conn):
+    make_history(
+        conn, {"k": "n", "l": "timestamptz '2026-01-01' + abs(n) % 50 * interval '1 hour'"}, "l || '-' || k"
+    )
+    conn.execute("SET TimeZone = 'Asia/Tokyo'")
+
+
+def test_parallel_workers_compute_the_same_key(conn):
+    make_history_with_a_time_in_its_key(conn)
+    keys = [key for (key,) in rows(conn, f"SELECT key ->> jsonb_object_keys(key) FROM {CALLS[2]} LIMIT 5")]
+    conn.execute("""
+        SET parallel_setup_cost = 0; SET parallel_tuple_cost = 0; SET min_parallel_table_scan_size = 0;
+        SET parallel_leader_participation = off
+    """)
+    for key in keys:
+        assert value(conn, "SELECT scd2_lookup('h', %s, '2026-03-03')", key)
+        assert value(conn, "SELECT count(*) FROM scd2_history('h', %s)", key) > 0
+    check_paths_agree(conn)
+
+
+def test_a_policy_keeps_the_readers_settings(conn):
+    make_history_with_a_time_in_its_key(conn)
+    hidden = "2026-01-01 20:00:00+00-20"
+    assert value(conn, "SELECT count(*) FROM scd2_history('h', %s)", hidden) > 0
+    become_reader(conn, "l::date <> '2026-01-02'")
+    assert value(conn, "SELECT count(*) FROM scd2_history('h', %s)", hidden) == 0
+    for day in range(1, 5):
+        assert value(conn, "SELECT scd2_lookup('h', %s, %s)", hidden, f"2026-03-0{day}") is None
+    check_paths_agree(conn)
+
+
+@pytest.mark.parametrize("call", ["scd2_diff(NULL::h, NULL)", "scd2_join(NULL::h, NULL::h, 'a.k = b.k')"])
+def test_large_values_are_sorted_a_few_at_a_time(conn, call):
+    snapshot(conn, "SELECT generate_series(1, 100) AS k, '' AS large", "h", "k")
+    conn.execute("ALTER TABLE h ALTER large SET STORAGE EXTERNAL; UPDATE h SET large = repeat('x', 600000)")
+    conn.execute("SET work_mem = '1MB'")
+    with conn.transaction():
+        conn.execute(f"DECLARE paused CURSOR FOR SELECT FROM {call}; MOVE paused")
+        held = value(conn, "SELECT max(total_bytes) FROM pg_backend_memory_contexts WHERE name = 'scd2 sort'")
+        assert held < 4_000_000
+        assert conn.execute("MOVE ALL paused").rowcount == 99
+
+
+def test_indexes_on_the_times_spare_a_short_period_the_scan(conn):
+    make_history(conn)
+    conn.execute("CREATE INDEX ON h (dbt_valid_from); CREATE INDEX ON h (dbt_valid_to)")
+    snapshot(conn, "SELECT 0 AS k, 9 AS v, '' AS note", "h", "k", as_of="2026-03-09")
+    conn.execute("ANALYZE h; SET random_page_cost = 1.1")
+    assert value(conn, "SELECT (after).v FROM scd2_diff(NULL::h, '2026-03-08')") == 9
+    assert not sorts_by_itself(conn, "scd2_diff(NULL::h, '2026-03-08')")
+    assert sorts_by_itself(conn, CALLS[0])

@@ -51,16 +51,10 @@ void with_settings(pg::Callback<void()> body) {
 } // namespace
 
 void KeySet::add(uint64 hash) {
-    if (!filter_) {
-        MemoryContext outer = MemoryContextSwitchTo(context_);
-        filter_ = bloom_create(std::max<int64>(most_, 1), maintenance_work_mem / 4, 0);
-        MemoryContextSwitchTo(outer);
-    }
-    bloom_add_element(filter_, reinterpret_cast<unsigned char *>(&hash), sizeof hash);
-}
-
-bool KeySet::may_hold(uint64 hash) const {
-    return filter_ && !bloom_lacks_element(filter_, reinterpret_cast<unsigned char *>(&hash), sizeof hash);
+    constexpr int64 bytes_per_key = 2;
+    if (!filter_)
+        filter_.emplace(std::min(most_ * bytes_per_key, maintenance_work_mem * int64{1024} / 4), context_);
+    filter_->add(hash);
 }
 
 Versions::Versions(const table::History &history, const table::Key &key)

@@ -5,12 +5,9 @@
 #pragma once
 
 #include "admin/address.h"
+#include "pg/hash_filter.h"
 #include "pg/progress.h"
 #include "table/history.h"
-
-extern "C" {
-#include "lib/bloomfilter.h"
-}
 
 namespace scd2::admin {
 
@@ -41,13 +38,13 @@ public:
     explicit KeySet(int64 most) : most_(most) {}
 
     void add(uint64 hash);
-    bool may_hold(uint64 hash) const;
+    bool may_hold(uint64 hash) const { return filter_ && filter_->may_hold(hash); }
     bool empty() const { return !filter_; }
 
 private:
     MemoryContext context_ = CurrentMemoryContext;
     int64 most_;
-    bloom_filter *filter_ = nullptr;
+    std::optional<pg::HashFilter> filter_;
 };
 
 // Reads under the active snapshot. A slot named `key` starts with the values of the key's parts.

@@ -1,5 +1,6 @@
 // scd2_lookup() and scd2_history(): one key's row at a moment, and its whole life.
 #include "lookup/key_argument.h"
+#include "lookup/key_sql.h"
 #include "lookup/ordered.h"
 #include "lookup/period.h"
 #include "lookup/stream.h"
@@ -16,10 +17,12 @@ namespace {
 using Parameters = pg::Vec<pg::Parameter>;
 using MakeSelect = pg::Callback<pg::Select(const char *matches_key, List *trees)>;
 
-const char *matches_key_sql(const table::Key &key, const Parameters &parameters) {
+const char *matches_key_sql(const Source &source, const Parameters &parameters) {
+    const table::Key &key = source.key();
+    const pg::Strings parts = key_sql(source);
     pg::Strings conditions;
     for (int i = 0; i < key.size(); i++) {
-        const char *part = psprintf("$%d", i + 1);
+        const char *part = parts[i];
         // IS NULL would look inside a part that is a row.
         conditions.push(parameters[i].null ? psprintf("%s IS NOT DISTINCT FROM NULL", part)
                                            : key.equal_sql(i, part, psprintf("$%d", key.size() + i + 1)));
@@ -41,7 +44,7 @@ pg::Select prepare(Source &source, std::optional<pg::Select> &kept, const Parame
         trees = lappend(trees, pg::parameter(i, parameters[i].type));
     MemoryContextSwitchTo(outer);
 
-    pg::Select select = make(matches_key_sql(source.key(), parameters), trees);
+    pg::Select select = make(matches_key_sql(source, parameters), trees);
     if (usual) {
         select.keep(source.context);
         kept = select;
@@ -65,16 +68,16 @@ pg::Select select_version(const Source &source, const char *matches_key, List *t
 // Writes {"column": {"old": ..., "new": ...}}.
 class ChangeWriter {
 public:
-    ChangeWriter(const Source &source, const Timeline &timeline)
-        : timeline_(timeline), column_{{"row", get_rel_type_id(source.history.relid)}},
+    ChangeWriter(const Source &source, const VersionReader &reader)
+        : reader_(reader), column_{{"row", get_rel_type_id(source.history.relid)}},
           row_(pg::make_virtual_slot(pg::descriptor_of(column_))), to_json_(column_, 0) {}
 
     Datum operator()(const Change &change) const {
         JsonbValue before = json_of(change.before);
         JsonbValue after = json_of(change.after);
         JsonObject changes;
-        timeline_.compare(change, [&](int column) {
-            const char *name = timeline_.columns()[column].name;
+        reader_.compare(change, [&](int column) {
+            const char *name = reader_.columns()[column].name;
             changes.open(name);
             changes.add("old", member(before, name));
             changes.add("new", member(after, name));
@@ -96,7 +99,7 @@ private:
         return value;
     }
 
-    const Timeline &timeline_;
+    const VersionReader &reader_;
     pg::Columns column_;
     TupleTableSlot *row_;
     ToJson to_json_;
@@ -107,27 +110,22 @@ void add_life(Source &source, const Parameters &key, Output &output) {
         prepare(source, source.versions_by_key, key, [&](const char *matches_key, List *trees) {
             return pg::Select(versions_sql(source, matches_key), trees);
         });
-    Timeline timeline(source);
-    ChangeWriter changes(source, timeline);
+    VersionReader reader(source);
+    Timeline timeline(reader);
+    ChangeWriter changes(source, reader);
     auto instant = [&](std::optional<Timestamp> time) {
         return time ? pg::nullable(source.scale().to_instant(*time)) : pg::null_value;
     };
-    auto step = [&](const Version *previous, const Version *next) {
-        for_each_change(previous, next, [&](const Change &change, Timestamp time) {
-            // A deletion lasts until the key returns.
-            std::optional<Timestamp> end = change.after ? change.after->end
-                                           : next       ? std::optional(next->start)
-                                                        : std::nullopt;
-            output.add(instant(time), instant(end), pg::present(timeline.kind(change)),
-                       pg::present(changes(change)));
-        });
+    auto report = [&](const Event &event) {
+        output.add(instant(event.time), instant(event.until), pg::present(reader.kind(event.change)),
+                   pg::present(changes(event.change)));
     };
-    source.key().fixed_text([&] {
+    source.with_snapshot([&] {
         table::portably(source.history, [&] {
-            versions.stream([&](TupleTableSlot *row) { timeline.add(version_in(row), step); }, key);
+            versions.stream([&](TupleTableSlot *row) { timeline.add(version_in(row), report); }, key);
         });
-        timeline.finish(step);
     });
+    timeline.finish(report);
 }
 
 Datum row_to_jsonb(const Source &source, Datum row) {
@@ -162,7 +160,7 @@ SQL_FUNCTION(scd2_lookup) {
         pg::Select select =
             prepare(source, source.version_by_key, parameters,
                     [&](const char *key, List *trees) { return select_version(source, key, trees); });
-        source.key().fixed_text([&] {
+        source.with_snapshot([&] {
             table::portably(source.history, [&] {
                 select.stream(
                     [&](TupleTableSlot *row) {

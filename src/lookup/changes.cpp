@@ -1,6 +1,5 @@
 // scd2_diff() and scd2_changes(): one pass over the versions that start or end between two moments.
 #include "lookup/ordered.h"
-
 #include "lookup/stream.h"
 #include "lookup/timeline.h"
 #include "pg/arguments.h"
@@ -16,13 +15,9 @@ namespace {
 class Report : public Producer {
 public:
     bool advance() final {
-        auto each_step = [&](const Version *previous, const Version *next) { step(previous, next); };
-        bool more = false;
-        source_.key().fixed_text([&] {
-            more = versions_->advance([&](HeapTupleData version) { timeline_.add(version, each_step); });
-            if (!more)
-                timeline_.finish(each_step);
-        });
+        bool more = versions_->advance([&](HeapTupleData version) { take(version); });
+        if (!more)
+            finish();
         return more;
     }
 
@@ -31,22 +26,23 @@ public:
 protected:
     Report(FunctionCallInfo call, Output &output, Brief brief)
         : source_(Source::of_row_type(get_fn_expr_argtype(call->flinfo, 0))),
-          window_(source_, pg::Arguments(call).text(1), pg::Arguments(call).text(2), brief), output_(output),
-          timeline_(source_), versions_(read_in_order(source_, window_)),
-          names_(timeline_.columns().map(
-              [](const pg::Column &column) { return CStringGetTextDatum(column.name); })),
+          window_(source_, pg::Arguments(call).text(1), pg::Arguments(call).text(2), brief), reader_(source_),
+          output_(output), names_(reader_.columns().map(
+                               [](const pg::Column &column) { return CStringGetTextDatum(column.name); })),
           changed_(pg::allocate<Datum>(names_.size())) {
         output.depend_on(source_.history.relid);
+        source_.with_snapshot([&] { versions_ = read_in_order(source_, window_); });
     }
 
-    virtual void step(const Version *previous, const Version *next) = 0;
+    virtual void take(HeapTupleData version) = 0;
+    virtual void finish() = 0;
 
     // An update's changed columns, as an array.
     ArrayType *changed_columns(const Change &change) const {
         if (!change.before || !change.after)
             return nullptr;
         int count = 0;
-        timeline_.compare(change, [&](int column) { changed_[count++] = names_[column]; });
+        reader_.compare(change, [&](int column) { changed_[count++] = names_[column]; });
         return construct_array(changed_, count, TEXTOID, -1, false, TYPALIGN_INT);
     }
 
@@ -54,18 +50,18 @@ protected:
         auto row = [](const Version *version) {
             return version ? pg::present(version->row) : pg::null_value;
         };
-        output_.add(pg::present(timeline_.kind(change)), pg::present(timeline_.key(change)),
+        output_.add(pg::present(reader_.kind(change)), pg::present(reader_.key(change)),
                     NullableDatum{PointerGetDatum(changed), !changed}, row(change.before), row(change.after),
                     time);
     }
 
     const Source &source_;
     const Window window_;
+    VersionReader reader_;
 
 private:
     Output &output_;
-    Timeline timeline_;
-    OrderedVersions *versions_;
+    OrderedVersions *versions_ = nullptr;
     pg::Vec<Datum> names_;
     Datum *changed_;
 };
@@ -75,14 +71,41 @@ public:
     Diff(FunctionCallInfo call, Output &output) : Report(call, output, Brief::left_out) {}
 
 private:
-    void step(const Version *previous, const Version *next) override {
-        // Each key has one step that leads from its old version, or none, to its new one, or none.
-        if ((previous && window_.contains(previous->start)) || (next && !window_.contains(next->start)))
+    void take(HeapTupleData tuple) override {
+        Version *version = reader_.read(tuple);
+        if (!version)
             return;
-        ArrayType *changed = changed_columns({previous, next});
-        if (!changed || ARR_NDIM(changed) > 0)
-            add({previous, next}, changed);
+        if (const Version *held = before_ ? before_ : after_; held && !reader_.have_same_key(*held, *version))
+            finish();
+        // As in a Timeline, the version that started last counts.
+        auto supersedes = [&](const Version *other) { return !other || other->start < version->start; };
+        bool is_before = window_.is_valid_at_since(version->start, version->end) && supersedes(before_);
+        bool is_after = window_.is_valid_at_until(version->start, version->end) && supersedes(after_);
+        if (is_before)
+            replace(before_, version);
+        if (is_after)
+            replace(after_, version);
+        if (!is_before && !is_after)
+            reader_.release(version);
     }
+
+    void finish() override {
+        if (before_ != after_)
+            if (ArrayType *changed = changed_columns({before_, after_}); !changed || ARR_NDIM(changed) > 0)
+                add({before_, after_}, changed);
+        replace(before_, nullptr);
+        replace(after_, nullptr);
+    }
+
+    void replace(Version *&held, Version *version) {
+        if (held && before_ != after_)
+            reader_.release(held);
+        held = version;
+    }
+
+    // The key's versions at the two moments, which may be one.
+    Version *before_ = nullptr;
+    Version *after_ = nullptr;
 };
 
 class Changes : public Report {
@@ -90,12 +113,21 @@ public:
     Changes(FunctionCallInfo call, Output &output) : Report(call, output, Brief::selected) {}
 
 private:
-    void step(const Version *previous, const Version *next) override {
-        for_each_change(previous, next, [&](const Change &change, Timestamp time) {
-            if (window_.contains(time))
-                add(change, changed_columns(change), pg::nullable(source_.scale().to_instant(time)));
-        });
+    void take(HeapTupleData version) override {
+        timeline_.add(version, [&](const Event &event) { report(event); });
     }
+
+    void finish() override {
+        timeline_.finish([&](const Event &event) { report(event); });
+    }
+
+    void report(const Event &event) {
+        if (window_.contains(event.time))
+            add(event.change, changed_columns(event.change),
+                pg::nullable(source_.scale().to_instant(event.time)));
+    }
+
+    Timeline timeline_{reader_};
 };
 
 } // namespace

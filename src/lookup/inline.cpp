@@ -2,10 +2,13 @@
 
 #include "lookup/period.h"
 #include "lookup/shards.h"
+#include "lookup/stale.h"
 #include "table/extension.h"
 
 extern "C" {
 #include "catalog/objectaddress.h"
+#include "nodes/pathnodes.h"
+#include "nodes/supportnodes.h"
 #include "parser/analyze.h"
 #include "parser/parser.h"
 #include "utils/acl.h"
@@ -50,8 +53,9 @@ const char *condition_sql(const Source &source, int times) {
 const char *readable_columns_sql(const Source &source) {
     Oid relid = source.history.relid;
     return pg::join(source.history.all_columns.map([&](const pg::Column &column) {
-        if (pg_attribute_aclcheck(relid, get_attnum(relid, column.name), GetUserId(), ACL_SELECT) ==
-            ACLCHECK_OK)
+        if (pg_class_aclcheck(relid, GetUserId(), ACL_SELECT) == ACLCHECK_OK ||
+            pg_attribute_aclcheck(relid, get_attnum(relid, column.name), GetUserId(), ACL_SELECT) ==
+                ACLCHECK_OK)
             return pg::column_sql("t", column.name);
         return pg::fill("{extension}.scd2_denied(NULL::{type}, {table})",
                         {{"extension", source.extension},
@@ -65,10 +69,12 @@ Query *analyze(const char *sql, const pg::Vec<Oid> &types) {
                                      types.begin(), types.size(), nullptr);
 }
 
-Query *select_versions(const Source &source, const pg::Vec<Oid> &types, const char *columns) {
-    Query *query = analyze(pg::fill("SELECT {columns} FROM {table} AS t WHERE {condition}",
+Query *select_versions(const Source &source, const pg::Vec<Oid> &types, const char *columns,
+                       const char *check = nullptr) {
+    Query *query = analyze(pg::fill("SELECT {columns} FROM {table} AS t WHERE {condition} AND {check}",
                                     {{"columns", columns},
                                      {"table", source.history.sql},
+                                     {"check", check ? check : "true"},
                                      {"condition", condition_sql(source, types.size() - 1)}}),
                            types);
     // The columns depend on the role, and this flag makes a cached plan depend on it too.
@@ -93,8 +99,9 @@ Query *versions_query(const pg::Vec<Oid> &types) {
         elog(ERROR, "unexpected parameters in a placeholder");
     if (source.history.distribution && !is_inlining_early())
         return plan_again(source, types);
-    if (pg_class_aclcheck(source.history.relid, GetUserId(), ACL_SELECT) != ACLCHECK_OK)
-        return select_versions(source, types, readable_columns_sql(source));
+    const char *check = snapshot_check_sql(source);
+    if (check || pg_class_aclcheck(source.history.relid, GetUserId(), ACL_SELECT) != ACLCHECK_OK)
+        return select_versions(source, types, readable_columns_sql(source), check);
 
     Query *&kept = source.inlined[types.size() - 1];
     if (kept)
@@ -139,9 +146,12 @@ void install_inlining_hook() {
     };
 }
 
-// Being called is all its work: that loads the library.
+// Being called is most of its work: that loads the library.
 SQL_FUNCTION(scd2_inline_support) {
-    (void)fcinfo;
+    if (auto *request = reinterpret_cast<SupportRequestSimplify *>(PG_GETARG_POINTER(0));
+        IsA(request, SupportRequestSimplify) && request->root && request->root->parse &&
+        request->fcall->funcresulttype != RECORDOID)
+        check_column_types(request->root->parse, request->fcall);
     PG_RETURN_POINTER(nullptr);
 }
 

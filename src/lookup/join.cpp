@@ -30,6 +30,14 @@ const char *instant_sql(const Source &side, table::Meta column) {
     return converted_sql(side, side.history.meta_sql(column, "t"), TIMESTAMPTZOID);
 }
 
+Producer *start(const Join &join) {
+    if (std::optional<Equations> equations = Equations::of(join.condition.tree))
+        for (auto *method : {join_by_hash, join_by_sorting})
+            if (Producer *producer = method(join, *equations))
+                return producer;
+    return join_by_query(join);
+}
+
 } // namespace
 
 const char *side_sql(const Source &side, const char *more, const char *table) {
@@ -37,7 +45,8 @@ const char *side_sql(const Source &side, const char *more, const char *table) {
     return pg::fill(R"(
         SELECT {start} AS "scd2 start", CASE WHEN {open} THEN 'infinity' ELSE {end} END AS "scd2 end",
                {row} AS "scd2 row", {more}
-        FROM {table} AS t WHERE {live} AND ({start} OPERATOR(pg_catalog.<) {end} OR {open}))",
+        FROM {table} AS t
+        WHERE {live} AND ({start} OPERATOR(pg_catalog.<) {end} OR {open} AND {start} IS NOT NULL))",
                     {{"start", instant_sql(side, table::Meta::valid_from)},
                      {"open", is_open_sql(side)},
                      {"end", instant_sql(side, table::Meta::valid_to)},
@@ -54,11 +63,9 @@ SQL_FUNCTION(scd2_join_rows) {
         output.depend_on(a.history.relid);
         output.depend_on(b.history.relid);
         Join join{a, b, read_condition(pg::Arguments(fcinfo).text(2), a, b), output};
-        if (std::optional<Equations> equations = Equations::of(join.condition.tree))
-            for (auto *method : {join_by_hash, join_by_sorting})
-                if (Producer *producer = method(join, *equations))
-                    return producer;
-        return join_by_query(join);
+        Producer *producer = nullptr;
+        a.with_snapshot([&] { b.with_snapshot([&] { producer = start(join); }); });
+        return producer;
     });
 }
 

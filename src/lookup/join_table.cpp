@@ -46,7 +46,7 @@ void JoinTable::arrange() {
 
     const size_t bucket_count = entries_.size() / 4 + 1;
     least_hash_ = entries_[0].hash;
-    bucket_scale_ = (uint64{bucket_count} << 32) / (uint64{entries_.end()[-1].hash} - least_hash_ + 1);
+    bucket_scale_ = (uint64{bucket_count} << 32) / (uint64{entries_.last().hash} - least_hash_ + 1);
     buckets_ = pg::allocate<const Entry *>(bucket_count + 1, context_);
     size_t filled = 0;
     const Entry *previous = nullptr;
@@ -63,7 +63,7 @@ void JoinTable::arrange() {
 
 // The rest of the hash's bucket, without the entries that certainly end by `start`.
 std::span<const JoinTable::Entry> JoinTable::from_first_overlap(uint32 hash, TimestampTz start) const {
-    if (entries_.empty() || hash < least_hash_ || hash > entries_.end()[-1].hash)
+    if (entries_.empty() || hash < least_hash_ || hash > entries_.last().hash)
         return {};
     const Entry *end = buckets_[bucket_of(hash) + 1];
     auto is_before = [&](const Entry &entry) {

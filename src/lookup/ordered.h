@@ -1,4 +1,4 @@
-// Reading versions in order of key and then of start, for a Timeline. Tombstones are left out.
+// Reading versions in order of key, then of start, then of end from the latest. Tombstones are left out.
 #pragma once
 
 #include "lookup/window.h"
@@ -15,11 +15,13 @@ public:
     virtual void close() = 0;
 };
 
+// The versions that the window selects, and at least those spanning ones that share a key with any of them.
 OrderedVersions *read_in_order(const Source &source, const Window &window);
+// The same, from the table's pages. Null if that cannot be done, or a query of this cost would be quicker.
+OrderedVersions *sort_from_heap(const Source &source, const Window &window, Cost query_cost);
 
-// The query for versions in order. Its trees must start with key_trees().
-const char *versions_sql(const Source &source, const char *condition, bool by_sorting = false);
-List *key_trees(const Source &source);
+// The query for the versions that meet a condition. Its trees must start with key_trees().
+const char *versions_sql(const Source &source, const char *condition);
 // The version in a row of that query.
 HeapTupleData version_in(TupleTableSlot *row);
 

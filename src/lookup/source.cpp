@@ -1,13 +1,18 @@
 #include "lookup/source.h"
 
 #include "pg/errors.h"
+#include "pg/transaction.h"
 #include "table/extension.h"
 #include "table/lock.h"
 #include "table/shards.h"
 
 extern "C" {
+#include "access/xact.h"
+#include "catalog/pg_inherits.h"
 #include "utils/hsearch.h"
 #include "utils/inval.h"
+#include "utils/plancache.h"
+#include "utils/snapmgr.h"
 #include "utils/syscache.h"
 }
 
@@ -18,7 +23,8 @@ constexpr const char *takeover_hint = "One run of scd2_snapshot() on a table tha
 
 struct Entry {
     Oid relid;
-    Source *source;
+    Source *source;         // null once it is forgotten
+    bool in_analyzed_query; // as a row type
 };
 
 HTAB *sources = nullptr;
@@ -26,24 +32,38 @@ uint64 invalidations = 0;
 
 // A function further up the stack may still be using the description.
 void retire(Entry *entry) {
-    MemoryContextSetParent(entry->source->context, TopTransactionContext);
-    hash_search(sources, &entry->relid, HASH_REMOVE, nullptr);
+    if (Source *source = std::exchange(entry->source, nullptr)) {
+        source->is_current = false;
+        MemoryContextSetParent(source->context, TopTransactionContext);
+    }
+}
+
+template <class Each>
+void for_each_entry(Each each) {
+    HASH_SEQ_STATUS scan;
+    hash_seq_init(&scan, sources);
+    while (void *entry = hash_seq_search(&scan))
+        each(static_cast<Entry *>(entry));
 }
 
 void forget_all() {
     invalidations++;
-    HASH_SEQ_STATUS scan;
-    hash_seq_init(&scan, sources);
-    while (void *entry = hash_seq_search(&scan))
-        retire(static_cast<Entry *>(entry));
+    for_each_entry(retire);
 }
 
 void forget_table(Datum, Oid relid) {
-    if (!OidIsValid(relid))
-        return forget_all();
     invalidations++;
-    if (void *entry = hash_search(sources, &relid, HASH_FIND, nullptr))
-        retire(static_cast<Entry *>(entry));
+    auto remove = [](Entry *entry) {
+        // The server does not know that such a query depends on the table's columns.
+        if (entry->in_analyzed_query)
+            ResetPlanCache();
+        retire(entry);
+        hash_search(sources, &entry->relid, HASH_REMOVE, nullptr);
+    };
+    if (!OidIsValid(relid))
+        for_each_entry(remove);
+    else if (void *entry = hash_search(sources, &relid, HASH_FIND, nullptr))
+        remove(static_cast<Entry *>(entry));
 }
 
 void start_cache() {
@@ -80,6 +100,9 @@ Source *describe(Oid relid) {
     if (source->history.adopted)
         source->stored_key = source->history.key();
     source->row_type = lookup_rowtype_tupdesc_copy(get_rel_type_id(relid), -1);
+    ListCell *cell;
+    foreach (cell, find_all_inheritors(relid, NoLock, nullptr))
+        source->relations.push(lfirst_oid(cell));
     Oid schema = table::find_extension().extnamespace;
     source->extension = quote_identifier(get_namespace_name(schema));
     source->time_type = GetSysCacheOid2(TYPENAMENSP, Anum_pg_type_oid, CStringGetDatum("scd2_time"),
@@ -94,23 +117,34 @@ Source *describe(Oid relid) {
             errhint("Write NULL::%s without quotes, as in scd2_as_of(NULL::%s, now()).", table, table));
 }
 
-} // namespace
-
-Source &Source::of_table(Oid relid) {
+Source &find(Oid relid, bool as_row_type) {
     // Taking the lock brings in any invalidation, so it must come first.
     table::lock_for_reading(relid);
     if (!sources)
         start_cache();
-    if (void *entry = hash_search(sources, &relid, HASH_FIND, nullptr))
-        return *static_cast<Entry *>(entry)->source;
-
-    uint64 before = invalidations;
-    Source *source = describe(relid);
-    if (invalidations == before) {
-        static_cast<Entry *>(hash_search(sources, &relid, HASH_ENTER, nullptr))->source = source;
-        MemoryContextSetParent(source->context, CacheMemoryContext);
+    auto *entry = static_cast<Entry *>(hash_search(sources, &relid, HASH_FIND, nullptr));
+    Source *source = entry ? entry->source : nullptr;
+    if (!source) {
+        const uint64 before = invalidations;
+        source = describe(relid);
+        bool known = false;
+        entry = static_cast<Entry *>(hash_search(sources, &relid, HASH_ENTER, &known));
+        if (!known)
+            *entry = {relid, nullptr, false};
+        if (invalidations == before) {
+            entry->source = source;
+            source->is_current = true;
+            MemoryContextSetParent(source->context, CacheMemoryContext);
+        }
     }
+    entry->in_analyzed_query |= as_row_type;
     return *source;
+}
+
+} // namespace
+
+Source &Source::of_table(Oid relid) {
+    return find(relid, false);
 }
 
 Source &Source::of_row_type(Oid type) {
@@ -119,7 +153,7 @@ Source &Source::of_row_type(Oid type) {
         refuse_first_argument(psprintf("a history table is given by its row type, not by a value of type %s",
                                        format_type_be(type)),
                               "snapshots.customers");
-    return of_table(relid);
+    return find(relid, true);
 }
 
 const table::Key &Source::key() const {
@@ -133,10 +167,29 @@ pg::TimeScale Source::scale() const {
     return {history.scale.type, history.adopted ? history.scale.zone : session_timezone};
 }
 
-pg::Row Source::version_view() const {
-    pg::Strings names = pg::names_of(history.columns());
-    names.append({history.layout.meta[table::Meta::valid_from], history.layout.meta[table::Meta::valid_to]});
-    return {row_type, names.map([&](const char *name) { return SPI_fnumber(row_type, name) - 1; })};
+pg::Row Source::view(const pg::Strings &columns) const {
+    return {row_type, columns.map([&](const char *name) { return SPI_fnumber(row_type, name) - 1; })};
+}
+
+bool Source::is_visible_to(Snapshot snapshot) const {
+    return std::ranges::none_of(relations,
+                                [&](Oid relid) { return pg::is_rewritten_since(relid, snapshot); });
+}
+
+void Source::check_visible_to(Snapshot snapshot) const {
+    if (!is_visible_to(snapshot))
+        ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+                errmsg("%s was rewritten or truncated after this query's snapshot was taken", history.sql),
+                errhint("Retry the transaction."));
+}
+
+void Source::with_snapshot(pg::Callback<void()> body) const {
+    if (is_visible_to(GetActiveSnapshot()))
+        return body();
+    PushActiveSnapshot(IsInParallelMode() ? GetActiveSnapshot() : GetTransactionSnapshot());
+    check_visible_to(GetActiveSnapshot());
+    body();
+    PopActiveSnapshot();
 }
 
 pg::Cursor Source::read(const char *sql, List *trees) const {

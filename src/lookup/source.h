@@ -14,8 +14,11 @@ struct Source {
     table::History history;
     std::optional<table::Key> stored_key;
     TupleDesc row_type;
-    const char *extension; // its schema, quoted
-    Oid time_type;         // scd2_time
+    pg::Vec<Oid> relations; // the table and its partitions
+    const char *extension;  // its schema, quoted
+    Oid time_type;          // scd2_time
+
+    bool is_current = false; // until it is invalidated
 
     // Made on first use.
     std::array<Query *, 3> inlined{}; // by the number of times that the function takes
@@ -32,8 +35,19 @@ struct Source {
     pg::TimeScale scale() const;
     // The whole row of the table as t.
     const char *row_sql() const;
-    // Reads tuples of the row type: the columns that are not meta columns, then the start and the end.
-    pg::Row version_view() const;
+    // Reads these columns from tuples of the row type.
+    pg::Row view(const pg::Strings &columns) const;
+    // Nothing for the stored end of an open version.
+    std::optional<Timestamp> real_end(std::optional<Timestamp> end) const {
+        return end == history.open_end ? std::nullopt : end;
+    }
+
+    // The table may be locked only after the statement has its snapshot, and be rewritten in between.
+    bool is_visible_to(Snapshot snapshot) const;
+    // Raises 40001 unless it is.
+    void check_visible_to(Snapshot snapshot) const;
+    // Runs `body` under the active snapshot, or if need be under the one that the next statement would get.
+    void with_snapshot(pg::Callback<void()> body) const;
     // Starts a query on the table.
     pg::Cursor read(const char *sql, List *trees) const;
 };

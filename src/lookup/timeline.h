@@ -1,96 +1,35 @@
-// Finding the changes between versions that arrive in order of key and time.
+// Finding every change among versions that arrive as OrderedVersions gives them.
+//
+// dbt can leave a key's versions overlapping. Of those that are valid at a moment, the one that started last
+// then counts, and a key is deleted only when none is left.
 #pragma once
 
-#include "lookup/json.h"
-#include "lookup/source.h"
-#include "table/key_reader.h"
+#include "lookup/version.h"
 
 namespace scd2::lookup {
 
-// Times are on the table's scale.
-struct Version {
-    Datum row; // of the table's row type
-    NullableDatum *values;
-    NullableDatum *key;
-    Timestamp start;
-    std::optional<Timestamp> end;
-};
-
-// One or both of the versions are there.
-struct Change {
-    const Version *before;
-    const Version *after;
+struct Event {
+    Change change;
+    Timestamp time;
+    std::optional<Timestamp> until; // the new version's end, or when a deleted key returns
 };
 
 class Timeline {
 public:
-    // Called for each version with the one before it, or null for a key's first; then for its last, with
-    // null.
-    using Step = pg::Callback<void(const Version *previous, const Version *next)>;
+    using Handler = pg::Callback<void(const Event &)>;
 
-    explicit Timeline(const Source &source);
+    explicit Timeline(VersionReader &reader) : reader_(reader) {}
 
-    // Takes the next tuple of the table's row type.
-    void add(HeapTupleData tuple, Step step);
-    void finish(Step step);
-
-    // These are for use during a step.
-    // "insert", "update" or "delete", as text.
-    Datum kind(const Change &change) const { return kinds_[!change.before ? 0 : change.after ? 1 : 2]; }
-    // The key, as a jsonb object. Call it under the key's fixed_text.
-    Datum key(const Change &change) const;
-    // Calls `each` with the position in columns() of every column that differs. A missing version is all
-    // NULL.
-    template <class Each>
-    void compare(const Change &change, Each each) const {
-        for (int i = 0; i < equalities_.size(); i++) {
-            auto value = [i](const Version *version) {
-                return version ? version->values[i] : pg::null_value;
-            };
-            if (!equalities_[i](value(change.before), value(change.after)))
-                each(i);
-        }
-    }
-
-    // The columns that are not meta columns.
-    const pg::Columns &columns() const { return columns_; }
+    void add(HeapTupleData tuple, Handler handler);
+    void finish(Handler handler);
 
 private:
-    // A version is needed for two steps, so two places take turns.
-    struct Place {
-        Version version;
-        pg::Scratch memory;
-    };
+    void end_versions(std::optional<Timestamp> next_start, Handler handler);
+    void drop_ending_by(std::optional<Timestamp> time);
 
-    bool have_same_key(const Version &a, const Version &b) const;
-    const Version *hold(HeapTupleData tuple);
-
-    const Source &source_;
-    pg::Columns columns_;
-    pg::Vec<pg::Equality> equalities_;
-    Oid end_type_;
-    pg::Row view_;
-    std::array<Datum, 3> kinds_;
-
-    table::KeyReader key_of_;
-    pg::Vec<pg::Equality> key_equalities_;
-    TupleTableSlot *key_;
-    pg::Vec<ToJson> key_to_json_;
-
-    std::array<Place, 2> places_{};
-    const Version *previous_ = nullptr;
+    VersionReader &reader_;
+    // The key's version that counts comes last, after any that will outlast it.
+    pg::Vec<Version *> valid_;
 };
-
-// Splits a step into what happened: an update, or else a deletion and an insertion, of which either may be
-// missing. Versions that overlap, as dbt can leave them, count as an update.
-template <class Each>
-void for_each_change(const Version *previous, const Version *next, Each each) {
-    if (previous && next && (!previous->end || *previous->end >= next->start))
-        return each(Change{previous, next}, next->start);
-    if (previous && previous->end)
-        each(Change{previous, nullptr}, *previous->end);
-    if (next)
-        each(Change{nullptr, next}, next->start);
-}
 
 } // namespace scd2::lookup

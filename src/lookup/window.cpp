@@ -13,19 +13,26 @@ Window::Window(const Source &source, const char *since, const char *until, Brief
     check_period(source.scale(), since_, until_);
 }
 
-const char *Window::sql() const {
+const char *Window::selected_sql() const {
     const char *selected =
         pg::fill(brief_ == Brief::selected ? "{starts} OR {ends}"
                                            : "{starts} AND NOT {ends} OR {ends} AND NOT {starts}",
                  {{"starts", contains_sql(Meta::valid_from)},
                   {"ends", psprintf("(%s AND NOT %s)", contains_sql(Meta::valid_to), is_open_sql(source_))}});
-    // The first two tests follow from the third, but dismiss most versions with fewer comparisons. IS TRUE
-    // keeps the first from luring the planner into reading half the table through the key's index.
-    return pg::fill("({start} OPERATOR(pg_catalog.<=) {until}) IS TRUE AND {not_ended} AND ({selected})",
+    // The first test follows from the second, but dismisses most versions with fewer comparisons.
+    return psprintf("%s AND (%s)", overlapping_sql(), selected);
+}
+
+const char *Window::spanning_sql() const {
+    return period_sql(since_, until_);
+}
+
+// IS TRUE keeps the planner from reading half the table through the key's index.
+const char *Window::period_sql(Timestamp starts_by, Timestamp ends_after) const {
+    return pg::fill("({start} OPERATOR(pg_catalog.<=) {starts_by}) IS TRUE AND {not_ended}",
                     {{"start", source_.history.meta_sql(Meta::valid_from, "t")},
-                     {"until", bound_sql(until_, Meta::valid_from)},
-                     {"not_ended", ends_after_sql(source_, bound_sql(since_, Meta::valid_to))},
-                     {"selected", selected}});
+                     {"starts_by", bound_sql(starts_by, Meta::valid_from)},
+                     {"not_ended", ends_after_sql(source_, bound_sql(ends_after, Meta::valid_to))}});
 }
 
 const char *Window::bound_sql(Timestamp time, Meta column) const {

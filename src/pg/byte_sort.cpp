@@ -10,7 +10,7 @@ namespace {
 
 constexpr size_t largest_batch = size_t{4} * 1024 * 1024;
 constexpr size_t tape_buffer_size = size_t{2} * BLCKSZ;
-constexpr size_t fewest_merged_runs = 8;
+constexpr size_t fewest_merged_runs = 4;
 
 } // namespace
 
@@ -40,9 +40,8 @@ bool ByteSort::Run::advance() {
         Record header;
         if (LogicalTapeRead(tape, &header, sizeof(header)) == 0)
             return false;
-        enlargeStringInfo(&buffer, header.size());
-        record = new (buffer.data) Record(header);
-        LogicalTapeRead(tape, buffer.data + sizeof(header), header.size() - sizeof(header));
+        record = new (buffer) Record(header);
+        LogicalTapeRead(tape, buffer + sizeof(header), header.size() - sizeof(header));
     } else {
         if (rest == end)
             return false;
@@ -60,7 +59,7 @@ void ByteSort::Run::close() {
     if (!tape)
         return;
     LogicalTapeClose(tape);
-    pfree(buffer.data);
+    pfree(buffer);
 }
 
 ByteSort::ByteSort(int kilobytes)
@@ -88,6 +87,7 @@ void ByteSort::add(std::string_view key, std::string_view value) {
     key.copy(batch_free_ + sizeof(header) + value.size(), key.size());
     *--entries_ = Entry::of(record);
     batch_free_ += header.size();
+    largest_record_ = std::max(largest_record_, header.size());
 }
 
 void ByteSort::flush_batch() {
@@ -100,7 +100,7 @@ void ByteSort::flush_batch() {
     if (size <= memory_left_) {
         memory_left_ -= size;
         char *place = static_cast<char *>(MemoryContextAllocHuge(context_, size));
-        runs_.push(make<Run>(Run{{}, place, place + size, nullptr, {}}));
+        runs_.push(make<Run>(Run{{}, place, place + size, nullptr, nullptr}));
         for (const Entry &entry : entries)
             place = std::copy_n(reinterpret_cast<const char *>(entry.record), entry.record->size(), place);
     } else {
@@ -124,7 +124,7 @@ LogicalTape *ByteSort::new_tape() {
 
 void ByteSort::keep_tape(LogicalTape *tape) {
     LogicalTapeRewindForRead(tape, tape_buffer_size);
-    runs_.push(make<Run>(Run{{}, nullptr, nullptr, tape, {}}));
+    runs_.push(make<Run>(Run{{}, nullptr, nullptr, tape, nullptr}));
 }
 
 void ByteSort::start() {
@@ -133,7 +133,7 @@ void ByteSort::start() {
         pfree(batch_);
     MemoryContext outer = MemoryContextSwitchTo(context_);
     // The tapes' buffers take the batch's place, so only so many can be read at once.
-    const size_t most = std::max(batch_size_ / tape_buffer_size, fewest_merged_runs);
+    const size_t most = std::max(batch_size_ / (tape_buffer_size + largest_record_), fewest_merged_runs);
     size_t first = 0;
     for (size_t left = runs_.size(); tapes_ && left > most; left = runs_.size() - first) {
         const size_t count = std::min(most, left - most + 1);
@@ -151,7 +151,7 @@ void ByteSort::start() {
 void ByteSort::begin_merge(std::span<Run *> runs) {
     for (Run *run : runs) {
         if (run->tape)
-            initStringInfo(&run->buffer);
+            run->buffer = static_cast<char *>(MemoryContextAllocHuge(context_, largest_record_));
         run->advance();
     }
     std::sort(runs.begin(), runs.end(), [](const Run *a, const Run *b) { return a->head < b->head; });

@@ -49,7 +49,7 @@ private:
         const char *rest;
         const char *end;
         LogicalTape *tape;
-        StringInfoData buffer; // for a record from the tape
+        char *buffer; // for a record from the tape
 
         bool advance();
         void close();
@@ -64,6 +64,7 @@ private:
     MemoryContext context_;
     size_t batch_size_;
     size_t memory_left_; // for runs
+    size_t largest_record_ = 0;
 
     // Records grow from the start of the batch, and their entries from its end.
     char *batch_ = nullptr;

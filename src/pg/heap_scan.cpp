@@ -75,7 +75,6 @@ void check_privileges(PlannedStmt *statement) {
 
 HeapScan *HeapScan::of(PlannedStmt *statement) {
     static_assert(MaxHeapTuplesPerPage < 1 << offset_bits);
-
     Vec<PlainScan> scans;
     // SERIALIZABLE needs the executor's predicate locks.
     if (IsolationIsSerializable() || statement->subplans != NIL ||
@@ -86,7 +85,7 @@ HeapScan *HeapScan::of(PlannedStmt *statement) {
 
     auto *heap = make<HeapScan>();
     heap->snapshot_ = GetActiveSnapshot();
-    uint64 block_count = 0;
+
     for (const PlainScan &scan : scans) {
         Relation relation = table_open(scan.relid, NoLock);
         pgstat_count_heap_scan(relation);
@@ -94,7 +93,7 @@ HeapScan *HeapScan::of(PlannedStmt *statement) {
         Leaf &leaf =
             heap->leaves_.push({relation, scan.positions, Row(descriptor, scan.positions), scan.conditions,
                                 nullptr, nullptr, RelationGetNumberOfBlocks(relation), nullptr});
-        block_count += leaf.block_count;
+        heap->block_count_ += leaf.block_count;
         if (scan.conditions == NIL)
             continue;
         leaf.filter = ExecInitQual(scan.conditions, nullptr);
@@ -106,7 +105,7 @@ HeapScan *HeapScan::of(PlannedStmt *statement) {
                                 !contain_mutable_functions(reinterpret_cast<Node *>(scan.conditions));
     }
     // Like a sequential scan, keep a large table from flushing the buffer cache.
-    if (block_count > static_cast<uint64>(NBuffers) / 4)
+    if (heap->block_count_ > static_cast<uint64>(NBuffers) / 4)
         heap->bulk_read_ = GetAccessStrategy(BAS_BULKREAD);
     return heap;
 }

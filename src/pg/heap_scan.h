@@ -33,6 +33,7 @@ public:
     static HeapScan *of(PlannedStmt *statement);
 
     const Vec<Leaf> &leaves() const { return leaves_; }
+    uint64 block_count() const { return block_count_; }
     // Whether a tuple that is among the rows once always is.
     bool filters_alike() const { return filters_alike_; }
     // Skips most of the table's rows that are not in this partial index, if those seem to be many.
@@ -101,6 +102,7 @@ private:
     void release();
 
     Vec<Leaf> leaves_;
+    uint64 block_count_ = 0;
     bool filters_alike_ = true;
     ExprContext *filter_context_ = nullptr;
     Snapshot snapshot_ = nullptr;

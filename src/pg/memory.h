@@ -38,6 +38,8 @@ public:
         return items_[size_++] = item;
     }
 
+    T pop() { return items_[--size_]; }
+
     void push_once(const T &item) {
         if (!contains(item))
             push(item);
@@ -60,6 +62,7 @@ public:
     int size() const { return size_; }
     bool empty() const { return size_ == 0; }
     T &operator[](int i) const { return items_[i]; }
+    T &last() const { return items_[size_ - 1]; }
     T *begin() const { return items_; }
     T *end() const { return items_ + size_; }
 

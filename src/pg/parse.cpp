@@ -70,6 +70,7 @@ bool is_misuse(const ErrorData &error) {
     switch (error.sqlerrcode) {
     case ERRCODE_SYNTAX_ERROR:
     case ERRCODE_INVALID_ESCAPE_SEQUENCE:
+    case ERRCODE_AMBIGUOUS_COLUMN:
     case ERRCODE_GROUPING_ERROR:
     case ERRCODE_WINDOWING_ERROR:
     case ERRCODE_FEATURE_NOT_SUPPORTED:

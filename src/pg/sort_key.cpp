@@ -24,6 +24,8 @@ std::optional<SortKey::Kind> SortKey::kind_of(const Column &column) {
         return Kind::int64;
     case UUIDOID:
         return Kind::uuid;
+    case BYTEAOID:
+        return Kind::bytea;
     case NUMERICOID:
         return Kind::numeric;
     case TEXTOID:
@@ -61,6 +63,15 @@ void SortKey::add(int column, NullableDatum value) {
         return add_integer(DatumGetInt64(value.value));
     case Kind::uuid:
         return appendBinaryStringInfo(&bytes_, DatumGetCString(value.value), UUID_LEN);
+    case Kind::bytea:
+        // As text, with the two least bytes escaped.
+        for (char byte : view_of(value.value)) {
+            const bool escaped = byte == 0 || byte == 1;
+            if (escaped)
+                appendStringInfoCharMacro(&bytes_, 1);
+            appendStringInfoCharMacro(&bytes_, byte + escaped);
+        }
+        return add_text("");
     case Kind::numeric:
         return add_numeric(value.value);
     case Kind::text:

@@ -20,7 +20,7 @@ public:
     std::string_view bytes() const { return {bytes_.data, static_cast<size_t>(bytes_.len)}; }
 
 private:
-    enum class Kind { int16, int32, int64, numeric, uuid, text, padded_text };
+    enum class Kind { int16, int32, int64, numeric, uuid, bytea, text, padded_text };
 
     static std::optional<Kind> kind_of(const Column &column);
     void add_numeric(Datum value);

@@ -16,6 +16,25 @@ extern "C" {
 
 namespace scd2::pg {
 
+namespace {
+
+HeapTuple class_row_seen_by(Oid relid, Snapshot snapshot) {
+    ScanKeyData key;
+    ScanKeyInit(&key, Anum_pg_class_oid, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(relid));
+    Relation catalog = table_open(RelationRelationId, AccessShareLock);
+    SysScanDesc scan = systable_beginscan(catalog, ClassOidIndexId, true, snapshot, 1, &key);
+    HeapTuple seen = heap_copytuple(systable_getnext(scan));
+    systable_endscan(scan);
+    table_close(catalog, AccessShareLock);
+    return seen;
+}
+
+Oid file_in(HeapTuple class_row) {
+    return reinterpret_cast<Form_pg_class>(GETSTRUCT(class_row))->relfilenode;
+}
+
+} // namespace
+
 void lock_name(const char *name) {
     // SQL's advisory locks are of kinds 1 and 2.
     constexpr uint16 kind = 0x5cd2;
@@ -42,15 +61,8 @@ void check_snapshot_covers(Oid relid) {
     if (!current)
         elog(ERROR, "cache lookup failed for relation %u", relid);
 
-    ScanKeyData key;
-    ScanKeyInit(&key, Anum_pg_class_oid, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(relid));
-    Relation catalog = table_open(RelationRelationId, AccessShareLock);
-    SysScanDesc scan = systable_beginscan(catalog, ClassOidIndexId, true, GetTransactionSnapshot(), 1, &key);
-    bool covered = false;
-    while (HeapTuple seen = systable_getnext(scan))
-        covered |= ItemPointerEquals(&seen->t_self, &current->t_self);
-    systable_endscan(scan);
-    table_close(catalog, AccessShareLock);
+    HeapTuple seen = class_row_seen_by(relid, GetTransactionSnapshot());
+    bool covered = seen && ItemPointerEquals(&seen->t_self, &current->t_self);
     ReleaseSysCache(current);
 
     if (!covered)
@@ -58,6 +70,19 @@ void check_snapshot_covers(Oid relid) {
             ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
             errmsg("%s was created, truncated or altered after this transaction began", relation_sql(relid)),
             errhint("Retry the transaction."));
+}
+
+bool is_rewritten_since(Oid relid, Snapshot snapshot) {
+    HeapTuple current = SearchSysCache1(RELOID, ObjectIdGetDatum(relid));
+    if (!current)
+        return false;
+    const TransactionId writer = HeapTupleHeaderGetXmin(current->t_data);
+    const Oid file = file_in(current);
+    ReleaseSysCache(current);
+    if (TransactionIdPrecedes(writer, snapshot->xmin))
+        return false;
+    HeapTuple seen = class_row_seen_by(relid, snapshot);
+    return seen && file_in(seen) != file;
 }
 
 TransactionId in_subtransaction(Callback<void()> body) {

@@ -16,6 +16,10 @@ void with_new_snapshot(Callback<void()> body);
 // rewrite it would look empty.
 void check_snapshot_covers(Oid relid);
 
+// Whether the relation has got a new file since the snapshot was taken. After a TRUNCATE, or an ALTER TABLE
+// that rewrites it, the snapshot would find it empty.
+bool is_rewritten_since(Oid relid, Snapshot snapshot);
+
 // Runs `body` in a subtransaction and returns its id, which no other write of the transaction carries.
 TransactionId in_subtransaction(Callback<void()> body);
 

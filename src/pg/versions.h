@@ -32,8 +32,8 @@ inline bool walk_expression(Node *node, bool (*walker)(Node *, void *), void *co
     return expression_tree_walker(node, as_walker(walker), context);
 }
 
-inline bool walk_query(Query *query, bool (*walker)(Node *, void *), void *context) {
-    return query_tree_walker(query, as_walker(walker), context, 0);
+inline bool walk_query(Query *query, bool (*walker)(Node *, void *), void *context, int flags = 0) {
+    return query_tree_walker(query, as_walker(walker), context, flags);
 }
 
 inline bool owns_relation(Oid relid) {

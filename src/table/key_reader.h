@@ -6,10 +6,11 @@
 
 namespace scd2::table {
 
-// The row must start with the key's `columns`.
 class KeyReader {
 public:
-    explicit KeyReader(const Key &key);
+    // For rows that start with the key's `columns`.
+    explicit KeyReader(const Key &key) : KeyReader(key, key.columns) {}
+    KeyReader(const Key &key, const pg::Columns &row_columns);
 
     // Valid until the next call, in the current memory context.
     std::span<const NullableDatum> operator()(pg::Row &row) {
@@ -33,7 +34,7 @@ private:
     std::array<int, max_key_parts> columns_{}; // -1 for an expression
     std::array<NullableDatum, max_key_parts> parts_{};
     pg::Vec<Computed> computed_;
-    pg::Vec<int> inputs_;
+    pg::Vec<std::pair<int, int>> inputs_; // positions among the key's columns and in the row
     TupleTableSlot *input_row_;
     FixedText fixed_text_;
 };

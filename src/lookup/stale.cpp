@@ -1,0 +1,83 @@
+#include "lookup/stale.h"
+
+#include "pg/versions.h"
+
+extern "C" {
+#include "utils/plancache.h"
+#include "utils/snapmgr.h"
+}
+
+namespace scd2::lookup {
+namespace {
+
+// The planner inlines only a lone function without ordinality. For the others, the executor checks.
+bool may_be_inlined_call(const RangeTblEntry *entry, const FuncExpr *call) {
+    if (entry->rtekind != RTE_FUNCTION || entry->funcordinality || list_length(entry->functions) != 1)
+        return false;
+    Node *function = linitial_node(RangeTblFunction, entry->functions)->funcexpr;
+    return function && IsA(function, FuncExpr) && castNode(FuncExpr, function)->funcid == call->funcid &&
+           castNode(FuncExpr, function)->funcresulttype == call->funcresulttype;
+}
+
+struct StaleSearch {
+    const List *entries;
+    const FuncExpr *call;
+    TupleDesc columns;
+    int depth = -1;
+
+    bool is_stale(const Var *var) const {
+        if (static_cast<int>(var->varlevelsup) != depth || var->varattno <= 0 ||
+            !may_be_inlined_call(list_nth_node(RangeTblEntry, entries, var->varno - 1), call))
+            return false;
+        return var->varattno > columns->natts ||
+               TupleDescAttr(columns, var->varattno - 1)->atttypid != var->vartype;
+    }
+
+    static bool finds(Node *node, void *self) {
+        auto *search = static_cast<StaleSearch *>(self);
+        if (!node)
+            return false;
+        if (IsA(node, Var))
+            return search->is_stale(castNode(Var, node));
+        if (!IsA(node, Query))
+            return pg::walk_expression(node, finds, self);
+        search->depth++;
+        // A join lists all of its columns, also those that a view does not keep from changing.
+        bool found = pg::walk_query(castNode(Query, node), finds, self, QTW_IGNORE_JOINALIASES);
+        search->depth--;
+        return found;
+    }
+};
+
+} // namespace
+
+void check_column_types(Query *query, const FuncExpr *call) {
+    bool in_from = false;
+    ListCell *cell;
+    foreach (cell, query->rtable)
+        in_from |= may_be_inlined_call(lfirst_node(RangeTblEntry, cell), call);
+    if (!in_from)
+        return;
+    const Source &source = Source::of_row_type(call->funcresulttype);
+    StaleSearch search{query->rtable, call, source.row_type};
+    if (!StaleSearch::finds(reinterpret_cast<Node *>(query), &search))
+        return;
+    ResetPlanCache();
+    ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+            errmsg("the columns of %s changed after this statement was analyzed", source.history.sql),
+            errhint("Retry the transaction."));
+}
+
+// Most statements take another snapshot after planning, so it is too early to refuse.
+const char *snapshot_check_sql(const Source &source) {
+    if (!ActiveSnapshotSet() || source.is_visible_to(GetActiveSnapshot()))
+        return nullptr;
+    return psprintf("%s.scd2_check_snapshot('%u')", source.extension, source.history.relid);
+}
+
+SQL_FUNCTION(scd2_check_snapshot) {
+    Source::of_table(PG_GETARG_OID(0)).check_visible_to(GetActiveSnapshot());
+    PG_RETURN_BOOL(true);
+}
+
+} // namespace scd2::lookup

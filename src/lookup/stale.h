@@ -1,0 +1,18 @@
+// Guards for a lookup whose table has changed since its statement began.
+//
+// The server locks the tables that a statement names as it analyzes it, and analyzes it again when they
+// change. A lookup names only a row type, so it gets neither.
+#pragma once
+
+#include "lookup/source.h"
+
+namespace scd2::lookup {
+
+// Raises 40001 if the query takes a column of this function's rows for something that it no longer is.
+void check_column_types(Query *query, const FuncExpr *call);
+
+// Null, unless the table would look empty to the active snapshot. Then a condition that fails if it still
+// does when the query runs.
+const char *snapshot_check_sql(const Source &source);
+
+} // namespace scd2::lookup
