@@ -74,6 +74,27 @@ def test_readings_agree(conn, settings):
         assert on_both(conn, query), query
 
 
+def test_readings_agree_on_a_larger_table_with_overlaps_and_a_time_in_its_key(conn):
+    conn.execute("DROP TABLE src, copy, snap, plain")
+    make_source(conn, 3000)
+    for day in (2, 4):
+        conn.execute("DROP TABLE IF EXISTS copy; CREATE TABLE copy AS TABLE src")
+        for source, target in (("src", "snap"), ("copy", "plain")):
+            snapshot(conn, source, target, "id, u || '-' || id", as_of=f"2025-01-0{day}")
+        conn.execute("UPDATE src SET v = 'b' WHERE id % 3 = 0")
+    for target in ("snap", "plain"):
+        conn.execute(
+            f"INSERT INTO {target} VALUES (1, 'old', '2024-01-02', '', NULL, '2024-06-01', '2025-01-04')"
+        )
+    conn.execute("SET DateStyle = 'SQL, DMY'; SET TimeZone = 'Asia/Tokyo'; SET work_mem = 64")
+
+    assert len(on_both(conn, "SELECT * FROM scd2_diff(NULL::{t}, '2025-01-03')")) == 1000
+    assert (
+        len(on_both(conn, "SELECT * FROM scd2_history('{t}', ARRAY['3', '2024-01-02 00:00:00+00-3'])")) == 2
+    )
+    assert on_both(conn, "SELECT * FROM scd2_join(NULL::{t}, NULL::{t}, 'a.id = b.id + 1')")
+
+
 def test_readings_agree_as_a_connections_first_query(database, conn):
     for query in READINGS:
         with database.connect() as fresh:
