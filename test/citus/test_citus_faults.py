@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from threading import Lock
 
 import psycopg
 import pytest
@@ -16,10 +17,12 @@ CALL = {"key": "id", "hard_deletes": "new_record", "as_of": "2025-01-02"}
 def run_with_interruption(citus, moment, interrupt):
     """Calls `interrupt` just before the first worker gets a command with this text. Returns any error."""
     pending = [interrupt]
+    # The same command may be on its way over several connections, and none may overtake the interruption.
+    interrupting = Lock()
 
     def watch(worker, data):
         if worker is citus.workers[0] and moment.encode() in data:
-            with suppress(IndexError):
+            with interrupting, suppress(IndexError):
                 pending.pop()()
 
     error = None
@@ -28,7 +31,8 @@ def run_with_interruption(citus, moment, interrupt):
             snapshot(conn, "src", "snap", **CALL)
         except psycopg.Error as raised:
             error = raised
-    assert not pending, f"the worker never got {moment}"
+    with interrupting:
+        assert not pending, f"the worker never got {moment}"
     return error
 
 
