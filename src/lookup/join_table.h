@@ -16,7 +16,7 @@ public:
     // Comes after the last add().
     void arrange();
     // Adds all the periods of a version of a to the join's output.
-    void join(const TupleTableSlot *a, std::optional<uint32> hash) const;
+    void join(const TupleTableSlot *row, std::optional<uint32> hash) const;
     void clear();
 
 private:
