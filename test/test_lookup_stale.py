@@ -68,6 +68,36 @@ def test_a_statement_that_went_stale_before_its_first_use_is_refused_once(databa
         assert value(reader, "EXECUTE q") == "3"
 
 
+@pytest.mark.parametrize("query", SUMS[4:])
+def test_so_is_one_whose_columns_only_the_executor_checks(database, conn, query):
+    run(conn, 1)
+    with database.connect() as reader:
+        reader.execute(f"PREPARE q AS SELECT ({query})::text")
+        run(conn, WIDE)
+        with pytest.raises(psycopg.errors.DatatypeMismatch):
+            reader.execute("EXECUTE q")
+        assert value(reader, "EXECUTE q") == str(WIDE)
+
+
+def test_a_lifted_length_limit_does_not_carry_a_long_value_past_another(database, conn):
+    run(conn, "'abc'")
+    conn.execute("ALTER TABLE h ALTER v TYPE varchar(3); CREATE TABLE short (v varchar(3))")
+    with database.connect() as reader:
+        reader.execute("PREPARE q AS INSERT INTO short SELECT v FROM scd2_current(NULL::h)")
+        run(conn, "'abcdef'::varchar")
+        for error in (psycopg.errors.SerializationFailure, psycopg.errors.StringDataRightTruncation):
+            with pytest.raises(error):
+                reader.execute("EXECUTE q")
+
+
+def test_a_view_of_whole_rows_gains_an_added_column(conn):
+    run(conn, 1)
+    conn.execute("CREATE VIEW whole AS SELECT to_jsonb(c) AS j FROM scd2_current(NULL::h) AS c")
+    conn.execute("ALTER TABLE h ADD gone int; ALTER TABLE h DROP gone")
+    run(conn, "2 AS added, 1")
+    assert value(conn, "SELECT j -> 'added' FROM whole") == 2
+
+
 def test_a_view_outlives_a_column_that_it_does_not_use(conn):
     run(conn, 1)
     conn.execute(
@@ -77,17 +107,21 @@ def test_a_view_outlives_a_column_that_it_does_not_use(conn):
     assert rows(conn, "TABLE ids") == [(1,)]
 
 
-def behind_a_rewrite(database, conn, statement):
-    """Runs it in a session that has to wait for a run that widens a column."""
-    run(conn, 1, as_of="2026-03-01")
+def behind(database, conn, change, statement):
+    """Runs the statement in a session that has to wait for the change."""
     with database.connect() as reader, ThreadPoolExecutor() as pool:
         reader.execute("SELECT * FROM scd2_current(NULL::h)")
         with conn.transaction():
-            run(conn, WIDE)
+            change()
             result = pool.submit(reader.execute, statement)
             wait_for(lambda: value(conn, "SELECT count(*) FROM pg_locks WHERE NOT granted"))
         cursor = result.result()
         return cursor.fetchone()[0] if cursor.description else value(reader, "FETCH counted")
+
+
+def behind_a_rewrite(database, conn, statement):
+    run(conn, 1, as_of="2026-03-01")
+    return behind(database, conn, lambda: run(conn, WIDE), statement)
 
 
 @pytest.mark.parametrize("query", COUNTS)
@@ -110,6 +144,26 @@ def test_one_that_cannot_take_another_snapshot_is_right_or_refused(database, con
         assert "rewritten" in str(error)
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        "scd2_stats('h')",
+        "scd2_validate('h')",
+        "scd2_repair('h', dry_run => true)",
+        "scd2_undo('h', dry_run => true)",
+        "scd2_prune('h', now(), dry_run => true)",
+        "scd2_snapshot('SELECT 1 AS id', 'h', dry_run => true)",
+    ],
+)
+def test_no_other_reader_takes_a_rewritten_table_for_an_empty_one(database, conn, call):
+    run(conn, 1)
+    with database.connect() as reader:
+        reader.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT")
+        run(conn, WIDE)
+        with pytest.raises(psycopg.errors.SerializationFailure):
+            reader.execute(f"SELECT * FROM {call}")
+
+
 @pytest.mark.parametrize("query", COUNTS)
 def test_a_transaction_that_predates_a_rewrite_is_refused(database, conn, query):
     run(conn, 1, as_of="2026-03-01")
@@ -124,13 +178,24 @@ def test_a_transaction_that_predates_a_rewrite_is_refused(database, conn, query)
             reader.execute(query)
 
 
-def test_a_cursor_that_starts_after_a_rewrite_of_a_partitioned_table(conn):
+def make_partitioned_history(conn):
     conn.execute("""
         CREATE TABLE h (id int, v int, dbt_scd_id text, dbt_updated_at timestamptz,
                         dbt_valid_from timestamptz, dbt_valid_to timestamptz) PARTITION BY LIST (id);
         CREATE TABLE part PARTITION OF h DEFAULT
     """)
-    run(conn, 1)
+    run(conn, 1, as_of="2026-03-01")
+
+
+@pytest.mark.parametrize("query", [*COUNTS, "SELECT total_rows FROM scd2_stats('h')"])
+def test_a_lookup_that_waits_for_one_partition_to_be_reloaded(database, conn, query):
+    make_partitioned_history(conn)
+    reload = "CREATE TABLE kept AS TABLE part; TRUNCATE part; INSERT INTO part TABLE kept"
+    assert behind(database, conn, lambda: conn.execute(reload), query) == 1
+
+
+def test_a_cursor_that_starts_after_a_rewrite_of_a_partitioned_table(conn):
+    make_partitioned_history(conn)
     with conn.transaction():
         conn.execute("DECLARE changes CURSOR FOR SELECT change FROM scd2_changes(NULL::h)")
         conn.execute("ALTER TABLE h ALTER v TYPE bigint")

@@ -151,7 +151,7 @@ SQL_FUNCTION(scd2_inline_support) {
     if (auto *request = reinterpret_cast<SupportRequestSimplify *>(PG_GETARG_POINTER(0));
         IsA(request, SupportRequestSimplify) && request->root && request->root->parse &&
         request->fcall->funcresulttype != RECORDOID)
-        check_column_types(request->root->parse, request->fcall);
+        reconcile_columns(request->root->parse, request->fcall);
     PG_RETURN_POINTER(nullptr);
 }
 

@@ -9,6 +9,7 @@
 extern "C" {
 #include "access/xact.h"
 #include "catalog/pg_inherits.h"
+#include "storage/lmgr.h"
 #include "utils/hsearch.h"
 #include "utils/inval.h"
 #include "utils/plancache.h"
@@ -137,7 +138,9 @@ Source &find(Oid relid, bool as_row_type) {
             MemoryContextSetParent(source->context, CacheMemoryContext);
         }
     }
-    entry->in_analyzed_query |= as_row_type;
+    // Until now, a change would have gone unnoticed by the statements that are waiting for their first run.
+    if (as_row_type && !std::exchange(entry->in_analyzed_query, true))
+        ResetPlanCache();
     return *source;
 }
 
@@ -180,10 +183,12 @@ void Source::check_visible_to(Snapshot snapshot) const {
     if (!is_visible_to(snapshot))
         ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
                 errmsg("%s was rewritten or truncated after this query's snapshot was taken", history.sql),
-                errhint("Retry the transaction."));
+                errhint("Retry the transaction. A statement cannot both rewrite the table and read it."));
 }
 
 void Source::with_snapshot(pg::Callback<void()> body) const {
+    for (Oid relid : relations)
+        LockRelationOid(relid, AccessShareLock);
     if (is_visible_to(GetActiveSnapshot()))
         return body();
     PushActiveSnapshot(IsInParallelMode() ? GetActiveSnapshot() : GetTransactionSnapshot());

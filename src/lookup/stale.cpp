@@ -3,7 +3,7 @@
 #include "pg/versions.h"
 
 extern "C" {
-#include "utils/plancache.h"
+
 #include "utils/snapmgr.h"
 }
 
@@ -19,6 +19,15 @@ bool may_be_inlined_call(const RangeTblEntry *entry, const FuncExpr *call) {
            castNode(FuncExpr, function)->funcresulttype == call->funcresulttype;
 }
 
+// A view keeps the names that it was made with, and the server cannot expand a whole row that has more.
+void name_added_columns(RangeTblEntry *entry, TupleDesc columns) {
+    List *&names = entry->eref->colnames;
+    for (int i = list_length(names); i < columns->natts; i++) {
+        Form_pg_attribute column = TupleDescAttr(columns, i);
+        names = lappend(names, makeString(pstrdup(column->attisdropped ? "" : NameStr(column->attname))));
+    }
+}
+
 struct StaleSearch {
     const List *entries;
     const FuncExpr *call;
@@ -29,8 +38,11 @@ struct StaleSearch {
         if (static_cast<int>(var->varlevelsup) != depth || var->varattno <= 0 ||
             !may_be_inlined_call(list_nth_node(RangeTblEntry, entries, var->varno - 1), call))
             return false;
-        return var->varattno > columns->natts ||
-               TupleDescAttr(columns, var->varattno - 1)->atttypid != var->vartype;
+        if (var->varattno > columns->natts)
+            return true;
+        Form_pg_attribute column = TupleDescAttr(columns, var->varattno - 1);
+        return column->atttypid != var->vartype || column->atttypmod != var->vartypmod ||
+               column->attcollation != var->varcollid;
     }
 
     static bool finds(Node *node, void *self) {
@@ -51,21 +63,21 @@ struct StaleSearch {
 
 } // namespace
 
-void check_column_types(Query *query, const FuncExpr *call) {
-    bool in_from = false;
+void reconcile_columns(Query *query, const FuncExpr *call) {
+    const Source *source = nullptr;
     ListCell *cell;
     foreach (cell, query->rtable)
-        in_from |= may_be_inlined_call(lfirst_node(RangeTblEntry, cell), call);
-    if (!in_from)
+        if (auto *entry = lfirst_node(RangeTblEntry, cell); may_be_inlined_call(entry, call)) {
+            source = &Source::of_row_type(call->funcresulttype);
+            name_added_columns(entry, source->row_type);
+        }
+    if (!source)
         return;
-    const Source &source = Source::of_row_type(call->funcresulttype);
-    StaleSearch search{query->rtable, call, source.row_type};
-    if (!StaleSearch::finds(reinterpret_cast<Node *>(query), &search))
-        return;
-    ResetPlanCache();
-    ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
-            errmsg("the columns of %s changed after this statement was analyzed", source.history.sql),
-            errhint("Retry the transaction."));
+    StaleSearch search{query->rtable, call, source->row_type};
+    if (StaleSearch::finds(reinterpret_cast<Node *>(query), &search))
+        ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+                errmsg("the columns of %s changed after this statement was analyzed", source->history.sql),
+                errhint("Retry the transaction."));
 }
 
 // Most statements take another snapshot after planning, so it is too early to refuse.

@@ -8,8 +8,9 @@
 
 namespace scd2::lookup {
 
-// Raises 40001 if the query takes a column of this function's rows for something that it no longer is.
-void check_column_types(Query *query, const FuncExpr *call);
+// Tells a query that is being planned of columns that were added to this function's rows. Raises 40001 if it
+// takes a column for something that it no longer is.
+void reconcile_columns(Query *query, const FuncExpr *call);
 
 // Null, unless the table would look empty to the active snapshot. Then a condition that fails if it still
 // does when the query runs.

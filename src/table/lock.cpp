@@ -25,6 +25,10 @@ bool exists(Oid relid) {
     return SearchSysCacheExists1(RELOID, ObjectIdGetDatum(relid));
 }
 
+[[noreturn]] void refuse_missing(Oid relid) {
+    ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE), errmsg("relation with OID %u does not exist", relid));
+}
+
 // A right on some column is enough here; the statements that follow check each column.
 void check_rights(Oid relid, AclMode rights) {
     for (AclMode right : {ACL_SELECT, ACL_INSERT, ACL_UPDATE, ACL_DELETE})
@@ -106,10 +110,10 @@ bool lock(Oid relid, AclMode rights) {
     LockRelationOid(relid, mode);
     if (!exists(relid))
         return false;
+    ListCell *cell;
+    foreach (cell, find_all_inheritors(relid, mode, nullptr))
+        pg::check_snapshot_covers(lfirst_oid(cell));
     if (writing) {
-        ListCell *cell;
-        foreach (cell, find_all_inheritors(relid, mode, nullptr))
-            pg::check_snapshot_covers(lfirst_oid(cell));
         if (rights & ACL_UPDATE)
             check_reaches_all_rows(relid, ACL_UPDATE_CHR);
         if (rights & ACL_DELETE)
@@ -122,13 +126,17 @@ bool lock(Oid relid, AclMode rights) {
 } // namespace
 
 void lock_for_reading(Oid relid) {
-    lock_for_writing(relid, ACL_NO_RIGHTS);
+    if (!exists(relid))
+        refuse_missing(relid);
+    check_rights(relid, ACL_SELECT);
+    LockRelationOid(relid, AccessShareLock);
+    if (!exists(relid))
+        refuse_missing(relid);
 }
 
 void lock_for_writing(Oid relid, AclMode rights) {
     if (!lock(relid, rights))
-        ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
-                errmsg("relation with OID %u does not exist", relid));
+        refuse_missing(relid);
 }
 
 Oid lock_by_name(RangeVar *name, AclMode rights) {

@@ -8,9 +8,10 @@ namespace scd2::table {
 // Checks that the caller may read the table, and keeps it from being dropped or altered.
 void lock_for_reading(Oid relid);
 
-// Also checks `rights` (ACL_INSERT and so on) and that no policy limits them to some rows, and waits for the
-// table's run lock, which whatever changes history takes. That lock blocks nothing else: no reader, no hand
-// edit and no autovacuum.
+// Also locks its partitions, and raises 40001 if the transaction's snapshot is older than one of them. Unless
+// `rights` (ACL_INSERT and so on) is ACL_NO_RIGHTS, checks them and that no policy limits them to some rows,
+// and waits for the table's run lock, which whatever changes history takes. That lock blocks nothing else: no
+// reader, no hand edit and no autovacuum.
 void lock_for_writing(Oid relid, AclMode rights);
 
 // Looks the name up and locks the table, for reading if `rights` is ACL_NO_RIGHTS. If there is no such
