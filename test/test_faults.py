@@ -122,9 +122,9 @@ def test_faults_at_random_points(new_cluster):
 
 @pytest.mark.parametrize("source", ["src", "TABLE src LIMIT 1e9"])
 def test_running_out_of_temporary_space(conn, source):
-    make_source(conn, 20_000)
+    make_source(conn, 40_000)
     conn.execute("SET maintenance_work_mem = '1MB'")
-    for counts in ({"inserted": 20_000}, {"updated": 20_000}):
+    for counts in ({"inserted": 40_000}, {"updated": 40_000}):
         before = state(conn)
         # Each limit is reached at a later stage of the run, until one is enough.
         for limit in (100 * 2**step for step in itertools.count()):

@@ -5,6 +5,7 @@ from uuid import uuid4
 import pytest
 
 from harness.database import rows, snapshot, value
+from support.history import need_caseless_collation
 from support.lookups import JOIN_FAULTS
 
 KEYS = 3000
@@ -146,12 +147,8 @@ def test_row_level_security(conn):
 
 
 def test_keys_that_are_equal_only_by_their_collation(conn):
-    if not value(conn, "SELECT count(*) FROM pg_collation WHERE collprovider = 'i'"):
-        pytest.skip("this server has no ICU")
-    conn.execute(
-        "CREATE COLLATION anycase (provider = icu, locale = 'und-u-ks-level2', deterministic = false)"
-    )
-    make_history(conn, {"k": "(chr(65 + day % 2 * 32) || n) COLLATE anycase"})
+    need_caseless_collation(conn)
+    make_history(conn, {"k": "(chr(65 + day % 2 * 32) || n) COLLATE caseless"})
     keys = "SELECT count(*), count(DISTINCT lower(key ->> 'k')), count(before), count(after)"
     ((total, distinct, before, after),) = rows(conn, f"{keys} FROM {CALLS[0]}")
     assert total == distinct < before + after

@@ -5,7 +5,7 @@ import pytest
 from psycopg import sql
 
 from harness.database import fresh_database, rows, value
-from support.history import assert_current, assert_sound, column_types, refused, run
+from support.history import assert_current, assert_sound, column_types, need_caseless_collation, refused, run
 
 NUMBERS = ("1", "2")
 WORDS = ("it's", 'a "b" \\ |')
@@ -77,8 +77,7 @@ def typed(module_conn):
         CREATE DOMAIN positives AS positive[];
         CREATE TYPE pair AS (n positive, t text);
         CREATE TYPE document AS (n int, body json);
-        CREATE TYPE moods AS RANGE (subtype = mood);
-        CREATE COLLATION caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false)""")
+        CREATE TYPE moods AS RANGE (subtype = mood)""")
     return module_conn
 
 
@@ -135,6 +134,8 @@ def test_as_a_key(conn, samples):
     assert run(conn) == {"inserted": 1, "unchanged": 1}
     assert_current(conn)
     assert_sound(conn, "id::text")
+    changes = "SELECT (before).v, (after).v FROM scd2_changes(NULL::snap, '-infinity') ORDER BY 1, 2"
+    assert rows(conn, changes) == [(1, 3), (2, None), (None, 1), (None, 2), (None, 4)]
     conn.execute(f"INSERT INTO src VALUES ({a}, 5)")
     refused(conn, "23505")
 
@@ -163,6 +164,8 @@ EQUAL_SPELLINGS = [
 
 @pytest.mark.parametrize(("a", "b"), EQUAL_SPELLINGS)
 def test_equal_values_are_one_value_and_one_key(conn, a, b):
+    if "caseless" in a:
+        need_caseless_collation(conn)
     run(conn, f"SELECT {a} AS id, {a} AS v")
     assert run(conn, f"SELECT {b} AS id, {b} AS v", hard_deletes="invalidate") == {"unchanged": 1}
     assert run(conn, f"SELECT {b} AS id", deleted_when="true") == {"deleted": 1}
@@ -177,7 +180,7 @@ def test_equal_values_are_one_value_and_one_key(conn, a, b):
 def test_nothing_stored_can_reject_a_later_value(conn):
     conn.execute("""
         CREATE TABLE src (id positive, list positives, code char(2), flags bit(2), price numeric(3, 1),
-                          at timestamp(0), label varchar(2) COLLATE caseless NOT NULL DEFAULT '')""")
+                          at timestamp(0), label varchar(2) COLLATE "POSIX" NOT NULL DEFAULT '')""")
     run(conn)
     assert list(column_types(conn).values())[:7] == [
         "numeric",
@@ -189,7 +192,7 @@ def test_nothing_stored_can_reject_a_later_value(conn):
         "character varying",
     ]
     conn.execute("INSERT INTO snap (id, list, label) VALUES (-1, '{-1}', NULL)")
-    assert value(conn, "SELECT pg_collation_for(label) FROM snap") == "caseless"
+    assert value(conn, "SELECT pg_collation_for(label) FROM snap") == '"POSIX"'
 
 
 @pytest.mark.parametrize(

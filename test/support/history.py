@@ -17,6 +17,17 @@ def run(conn, source="src", target="snap", key="id", **options):
     return {name: getattr(result, name) for name in COUNTS if getattr(result, name)}
 
 
+def need_caseless_collation(conn):
+    """Makes collation caseless, or skips the test."""
+    try:
+        conn.execute("""
+            CREATE COLLATION IF NOT EXISTS caseless
+            (provider = icu, locale = 'und-u-ks-level2', deterministic = false)
+        """)
+    except psycopg.errors.FeatureNotSupported:
+        pytest.skip("this server has no ICU")
+
+
 def column_types(conn, table="snap"):
     return dict(
         rows(
