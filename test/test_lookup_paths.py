@@ -2,6 +2,7 @@
 
 from uuid import uuid4
 
+import psycopg
 import pytest
 
 from harness.database import rows, snapshot, value
@@ -9,6 +10,7 @@ from support.history import need_caseless_collation
 from support.lookups import JOIN_FAULTS
 
 KEYS = 3000
+ON_WORKERS = "SET LOCAL min_parallel_table_scan_size = 0; SET LOCAL parallel_leader_participation = off"
 CALLS = [
     "scd2_diff(NULL::h, '2026-03-01', '2026-03-04')",
     "scd2_diff(NULL::h, '2026-03-02')",
@@ -75,6 +77,9 @@ def check_paths_agree(conn):
         for memory in ("64kB", "1MB", "64MB"):
             conn.execute(f"SET work_mem = '{memory}'")
             assert sorts_by_itself(conn, call)
+            assert rows(conn, query) == expected
+        with conn.transaction():
+            conn.execute(ON_WORKERS)
             assert rows(conn, query) == expected
 
 
@@ -223,3 +228,65 @@ def test_indexes_on_the_times_spare_a_short_period_the_scan(conn):
     assert value(conn, "SELECT (after).v FROM scd2_diff(NULL::h, '2026-03-08')") == 9
     assert not sorts_by_itself(conn, "scd2_diff(NULL::h, '2026-03-08')")
     assert sorts_by_itself(conn, CALLS[0])
+
+
+def count_on_workers(conn, settings=""):
+    with conn.transaction():
+        conn.execute(f"{ON_WORKERS}; {settings}")
+        return value(conn, f"SELECT count(*) FROM {CALLS[0]}")
+
+
+def become_reader_by_function(conn, body, safety="SAFE"):
+    conn.execute(f"""
+        CREATE FUNCTION shown(k int) RETURNS boolean STABLE PARALLEL {safety} LANGUAGE plpgsql
+        AS $$ BEGIN RETURN {body}; END $$
+    """)
+    become_reader(conn, "shown(k)")
+
+
+@pytest.mark.parametrize(
+    ("safety", "settings", "on_workers"),
+    [
+        ("SAFE", "", True),
+        ("SAFE", "SET LOCAL max_parallel_workers = 0", False),
+        ("SAFE", "SET LOCAL max_parallel_workers_per_gather = 0", False),
+        ("RESTRICTED", "", False),
+    ],
+)
+def test_workers_read_only_where_they_may(conn, safety, settings, on_workers):
+    make_history(conn)
+    expected = value(conn, f"SELECT count(*) FROM {CALLS[0]}")
+    become_reader_by_function(conn, f"(pg_backend_pid() <> {conn.info.backend_pid}) = {on_workers}", safety)
+    assert count_on_workers(conn, settings) == expected
+
+
+def test_workers_see_the_transactions_own_edits(conn):
+    make_history(conn)
+    with conn.transaction():
+        conn.execute("DELETE FROM h WHERE k < 0")
+        expected = value(conn, f"SELECT count(*) FROM {CALLS[0]}")
+        assert count_on_workers(conn) == expected
+        assert count_on_workers(conn, "SET LOCAL parallel_leader_participation = on") == expected
+
+
+def test_a_temporary_table_is_read_without_workers(conn):
+    conn.execute("SET search_path = pg_temp, public")
+    make_history(conn)
+    assert value(conn, "SELECT relpersistence FROM pg_class WHERE oid = 'h'::regclass") == "t"
+    assert count_on_workers(conn) == value(conn, f"SELECT count(*) FROM {CALLS[0]}")
+
+
+@pytest.mark.parametrize(
+    ("body", "error"),
+    [
+        ("1 / (k - 7) < 2", psycopg.errors.DivisionByZero),
+        ("pg_sleep(60) IS NULL", psycopg.errors.QueryCanceled),
+    ],
+)
+def test_a_call_whose_workers_fail_or_are_cancelled_leaves_nothing(conn, body, error):
+    make_history(conn)
+    become_reader_by_function(conn, body)
+    with pytest.raises(error):
+        count_on_workers(conn, "SET LOCAL statement_timeout = '2s'")
+    conn.execute("RESET ROLE")
+    assert count_on_workers(conn) > KEYS / 10

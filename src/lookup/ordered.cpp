@@ -45,15 +45,15 @@ const char *with_spanning_sql(const Source &source, const Window &window) {
     // No join matches NULLs cheaply, so keys that have one are read whether or not they are needed.
     const pg::Strings null_parts =
         key_sql(source).map([](const char *part) -> const char * { return psprintf("%s IS NULL", part); });
-    const char *selected_or_null = psprintf("(%s) OR (%s) AND %s", window.selected_sql(),
-                                            pg::join(null_parts, " OR "), window.spanning_sql());
+    const char *selected_or_null = psprintf("(%s) OR (%s) AND %s", window.selected_sql(source),
+                                            pg::join(null_parts, " OR "), window.spanning_sql(source));
     return pg::fill(R"(
         {selected_or_null}
         UNION ALL
         SELECT * FROM ({spanning}) AS s WHERE EXISTS (SELECT FROM ({selected}) AS c WHERE {same_key}))",
                     {{"selected_or_null", unordered_sql(source, selected_or_null)},
-                     {"spanning", unordered_sql(source, window.spanning_sql())},
-                     {"selected", unordered_sql(source, window.selected_sql())},
+                     {"spanning", unordered_sql(source, window.spanning_sql(source))},
+                     {"selected", unordered_sql(source, window.selected_sql(source))},
                      {"same_key", pg::join(same_key, " AND ")}});
 }
 
@@ -62,8 +62,8 @@ const char *window_sql(const Source &source, const Window &window) {
         return ordered_sql(source, with_spanning_sql(source, window));
     // Without a fence, the planner overrates walking the key's index for a small share of the versions.
     bool fenced = !window.selects_whole_past() && !source.history.distribution;
-    return ordered_sql(
-        source, psprintf("%s %s", unordered_sql(source, window.selected_sql()), fenced ? "OFFSET 0" : ""));
+    return ordered_sql(source, psprintf("%s %s", unordered_sql(source, window.selected_sql(source)),
+                                        fenced ? "OFFSET 0" : ""));
 }
 
 class ByQuery : public OrderedVersions {

@@ -7,7 +7,7 @@
 #include "table/shards.h"
 
 extern "C" {
-#include "access/xact.h"
+
 #include "catalog/pg_inherits.h"
 #include "storage/lmgr.h"
 #include "utils/hsearch.h"
@@ -191,7 +191,7 @@ void Source::with_snapshot(pg::Callback<void()> body) const {
         LockRelationOid(relid, AccessShareLock);
     if (is_visible_to(GetActiveSnapshot()))
         return body();
-    PushActiveSnapshot(IsInParallelMode() ? GetActiveSnapshot() : GetTransactionSnapshot());
+    PushActiveSnapshot(GetTransactionSnapshot());
     check_visible_to(GetActiveSnapshot());
     body();
     PopActiveSnapshot();

@@ -8,7 +8,8 @@ namespace scd2::lookup {
 // Versions that both start and end in a window. They were valid at neither of its bounds.
 enum class Brief { selected, left_out };
 
-// Times are on the table's scale, and an open version has no end.
+// Times are on the table's scale, and an open version has no end. It holds no pointer, so workers can have a
+// copy.
 class Window {
 public:
     using End = std::optional<Timestamp>;
@@ -38,20 +39,17 @@ public:
     bool selects_whole_past() const { return !has_since_ && brief_ == Brief::selected; }
 
     // Conditions on a version of the table as t. The last one holds for both kinds.
-    const char *selected_sql() const;
-    const char *spanning_sql() const;
-    const char *overlapping_sql() const { return period_sql(until_, since_); }
+    const char *selected_sql(const Source &source) const;
+    const char *spanning_sql(const Source &source) const;
+    const char *overlapping_sql(const Source &source) const;
 
 private:
     static bool is_valid(Timestamp start, End end, Timestamp time) {
         return start <= time && (!end || *end > time);
     }
 
-    const char *bound_sql(Timestamp time, table::Meta column) const;
-    const char *contains_sql(table::Meta column) const;
-    const char *period_sql(Timestamp starts_by, Timestamp ends_after) const;
+    const char *contains_sql(const Source &source, table::Meta column) const;
 
-    const Source &source_;
     Brief brief_;
     bool has_since_;
     Timestamp since_;

@@ -4,9 +4,14 @@
 
 extern "C" {
 #include "access/heapam.h"
+#include "access/parallel.h"
 #include "access/xact.h"
 #include "catalog/pg_am.h"
+#include "catalog/pg_proc.h"
+#include "optimizer/clauses.h"
+#include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
+#include "optimizer/paths.h"
 #include "parser/parsetree.h"
 #include "pgstat.h"
 #include "utils/snapmgr.h"
@@ -108,6 +113,21 @@ HeapScan *HeapScan::of(PlannedStmt *statement) {
     if (heap->block_count_ > static_cast<uint64>(NBuffers) / 4)
         heap->bulk_read_ = GetAccessStrategy(BAS_BULKREAD);
     return heap;
+}
+
+int HeapScan::useful_workers() const {
+    Query *conditions = makeNode(Query);
+    for (const Leaf &leaf : leaves_) {
+        if (RelationUsesLocalBuffers(leaf.relation))
+            return 0;
+        conditions->targetList = list_concat(conditions->targetList, leaf.conditions);
+    }
+    if (!IsUnderPostmaster || IsParallelWorker() || max_parallel_hazard(conditions) != PROPARALLEL_SAFE)
+        return 0;
+    // Starting one takes as long for us as for the executor, which reads this many times more slowly.
+    constexpr uint64 advantage = 16;
+    return std::min<uint64>(max_parallel_workers_per_gather,
+                            block_count_ / std::max<uint64>(min_parallel_table_scan_size * advantage, 1));
 }
 
 void HeapScan::narrow_to(Oid table_id, Oid index_id) {

@@ -34,6 +34,8 @@ public:
 
     const Vec<Leaf> &leaves() const { return leaves_; }
     uint64 block_count() const { return block_count_; }
+    // How many parallel workers may share the scan, and are worth starting.
+    int useful_workers() const;
     // Whether a tuple that is among the rows once always is.
     bool filters_alike() const { return filters_alike_; }
     // Skips most of the table's rows that are not in this partial index, if those seem to be many.
@@ -43,29 +45,30 @@ public:
     // returns false. A `stride` above 1 reads only one page in that many, each table's last among them.
     template <class Visit>
     void scan(Visit visit, BlockNumber stride = 1) {
-        scan_sifted([](Row &) { return true; }, visit, stride);
-    }
-
-    // The same without the rows that sift(row) rejects. It comes before the query's conditions, so it sees
-    // rows that the caller may not, and must neither raise an error nor allocate.
-    template <class Sift, class Visit>
-    void scan_sifted(Sift sift, Visit visit, BlockNumber stride = 1) {
         bool wanted = true;
         for (int number = 0; wanted && number < leaves_.size(); number++) {
-            Leaf &leaf = leaves_[number];
-            for (BlockNumber block = (leaf.block_count - 1) % stride; wanted && block < leaf.block_count;
-                 block += stride) {
-                int count = read_visible(leaf, block);
-                for (int i = 0; wanted && i < count; i++) {
-                    point_at(leaf.row, visible_[i]);
-                    prefetch_next_page(leaf.row.tuple());
-                    if (!sift(leaf.row) || (leaf.filter && !passes_filter(leaf, block, visible_[i])))
-                        continue;
-                    scratch_.use([&] { wanted = visit(leaf.row, address_of(number, block, visible_[i])); });
-                }
-            }
+            const BlockNumber count = leaves_[number].block_count;
+            for (BlockNumber block = (count - 1) % stride; wanted && block < count; block += stride)
+                wanted = scan_block(
+                    number, block, [](Row &) { return true; }, visit);
         }
         release();
+    }
+
+    // The same for one page of a leaf, without the rows that sift(row) rejects. That comes before the query's
+    // conditions, so it sees rows that the caller may not, and must neither raise an error nor allocate.
+    template <class Sift, class Visit>
+    pg_attribute_always_inline bool scan_block(int number, BlockNumber block, Sift &&sift, Visit &&visit) {
+        Leaf &leaf = leaves_[number];
+        const int count = read_visible(leaf, block);
+        bool wanted = true;
+        for (int i = 0; wanted && i < count; i++) {
+            point_at(leaf.row, visible_[i]);
+            prefetch_next_page(leaf.row.tuple());
+            if (sift(leaf.row) && (!leaf.filter || passes_filter(leaf, block, visible_[i])))
+                scratch_.use([&] { wanted = visit(leaf.row, address_of(number, block, visible_[i])); });
+        }
+        return wanted;
     }
 
     Row &fetch(Address address);

@@ -8,9 +8,9 @@ extern "C" {
 
 namespace scd2::pg {
 
-std::optional<SortKey::Kind> SortKey::kind_of(const Column &column) {
+SortKey::Kind SortKey::kind_of(const Column &column) {
     if (OidIsValid(column.collation) && !get_collation_isdeterministic(column.collation))
-        return std::nullopt;
+        return Kind::none;
     switch (getBaseType(column.type)) {
     case BOOLOID:
     case INT2OID:
@@ -34,20 +34,16 @@ std::optional<SortKey::Kind> SortKey::kind_of(const Column &column) {
     case BPCHAROID:
         return Kind::padded_text;
     default:
-        return std::nullopt;
+        return Kind::none;
     }
 }
 
-std::optional<SortKey> SortKey::of(const Columns &columns) {
-    SortKey key;
-    for (const Column &column : columns) {
-        std::optional<Kind> kind = kind_of(column);
-        if (!kind)
-            return std::nullopt;
-        key.kinds_.push(*kind);
-    }
+bool SortKey::can_write(const Columns &columns) {
+    return !columns.map(kind_of).contains(Kind::none);
+}
 
-    return key;
+SortKey::SortKey(const Columns &columns) : kinds_(columns.map(kind_of)) {
+    initStringInfo(&bytes_);
 }
 
 void SortKey::add(int column, NullableDatum value) {
@@ -55,6 +51,8 @@ void SortKey::add(int column, NullableDatum value) {
     if (value.isnull)
         return;
     switch (kinds_[column]) {
+    case Kind::none:
+        elog(ERROR, "a type cannot be sorted as bytes");
     case Kind::int16:
         return add_integer(DatumGetInt16(value.value), sizeof(int16));
     case Kind::int32:

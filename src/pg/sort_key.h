@@ -9,10 +9,10 @@ namespace scd2::pg {
 // only those, give equal bytes.
 class SortKey {
 public:
-    // For integers alone.
-    SortKey() { initStringInfo(&bytes_); }
-    // Nothing if there is no such way to write one of the types.
-    static std::optional<SortKey> of(const Columns &columns);
+    // Whether there is such a way to write each of the types.
+    static bool can_write(const Columns &columns);
+
+    explicit SortKey(const Columns &columns = {});
 
     void clear() { resetStringInfo(&bytes_); }
     void add(int column, NullableDatum value);
@@ -20,9 +20,9 @@ public:
     std::string_view bytes() const { return {bytes_.data, static_cast<size_t>(bytes_.len)}; }
 
 private:
-    enum class Kind { int16, int32, int64, numeric, uuid, bytea, text, padded_text };
+    enum class Kind { none, int16, int32, int64, numeric, uuid, bytea, text, padded_text };
 
-    static std::optional<Kind> kind_of(const Column &column);
+    static Kind kind_of(const Column &column);
     void add_numeric(Datum value);
     void add_text(std::string_view text);
 

@@ -95,6 +95,11 @@ def test_readings_agree_on_a_larger_table_with_overlaps_and_a_time_in_its_key(co
     assert on_both(conn, "SELECT * FROM scd2_join(NULL::{t}, NULL::{t}, 'a.id = b.id + 1')")
 
 
+def test_parallel_workers_read_a_plain_table_beside_citus(conn):
+    conn.execute("SET min_parallel_table_scan_size = 0; SET parallel_leader_participation = off")
+    assert on_both(conn, "SELECT * FROM scd2_diff(NULL::{t}, '2025-01-03')")
+
+
 def test_readings_agree_as_a_connections_first_query(database, conn):
     for query in READINGS:
         with database.connect() as fresh:
