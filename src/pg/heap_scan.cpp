@@ -8,6 +8,7 @@ extern "C" {
 #include "access/xact.h"
 #include "catalog/pg_am.h"
 #include "catalog/pg_proc.h"
+#include "jit/jit.h"
 #include "optimizer/clauses.h"
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
@@ -68,8 +69,10 @@ bool is_plainly_visible(HeapTupleHeader tuple, Snapshot snapshot) {
     return (tuple->t_infomask & hints) == hints && static_cast<int32>(inserter - snapshot->xmin) < 0;
 }
 
-void check_privileges(PlannedStmt *statement) {
-    QueryDesc *query = CreateQueryDesc(statement, "", GetActiveSnapshot(), InvalidSnapshot, None_Receiver,
+void check_privileges(PlannedStmt statement) {
+    // The executor would load the JIT compiler for a plan that it never runs.
+    statement.jitFlags = PGJIT_NONE;
+    QueryDesc *query = CreateQueryDesc(&statement, "", GetActiveSnapshot(), InvalidSnapshot, None_Receiver,
                                        nullptr, nullptr, 0);
     ExecutorStart(query, EXEC_FLAG_EXPLAIN_ONLY);
     ExecutorEnd(query);
@@ -86,7 +89,7 @@ HeapScan *HeapScan::of(PlannedStmt *statement) {
         !collect_plain_scans(statement, statement->planTree, scans) ||
         scans.size() > 1 << (address_bits - leaf_shift))
         return nullptr;
-    check_privileges(statement);
+    check_privileges(*statement);
 
     auto *heap = make<HeapScan>();
     heap->snapshot_ = GetActiveSnapshot();
