@@ -3,6 +3,7 @@
 #include "lookup/key_sql.h"
 #include "lookup/ordered.h"
 #include "lookup/period.h"
+#include "lookup/stale.h"
 #include "lookup/stream.h"
 #include "lookup/timeline.h"
 #include "table/shards.h"
@@ -120,7 +121,7 @@ void add_life(Source &source, const Parameters &key, Output &output) {
         output.add(instant(event.time), instant(event.until), pg::present(reader.kind(event.change)),
                    pg::present(changes(event.change)));
     };
-    source.with_snapshot([&] {
+    with_snapshot(source, [&] {
         table::portably(source.history, [&] {
             versions.stream([&](TupleTableSlot *row) { timeline.add(version_in(row), report); }, key);
         });
@@ -160,7 +161,7 @@ SQL_FUNCTION(scd2_lookup) {
         pg::Select select =
             prepare(source, source.version_by_key, parameters,
                     [&](const char *key, List *trees) { return select_version(source, key, trees); });
-        source.with_snapshot([&] {
+        with_snapshot(source, [&] {
             table::portably(source.history, [&] {
                 select.stream(
                     [&](TupleTableSlot *row) {

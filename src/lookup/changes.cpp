@@ -1,5 +1,6 @@
 // scd2_diff() and scd2_changes(): one pass over the versions that start or end between two moments.
 #include "lookup/ordered.h"
+#include "lookup/stale.h"
 #include "lookup/stream.h"
 #include "lookup/timeline.h"
 #include "pg/arguments.h"
@@ -31,7 +32,7 @@ protected:
                                [](const pg::Column &column) { return CStringGetTextDatum(column.name); })),
           changed_(pg::allocate<Datum>(names_.size())) {
         output.depend_on(source_.history.relid);
-        source_.with_snapshot([&] { versions_ = read_in_order(source_, window_); });
+        with_snapshot(source_, [&] { versions_ = read_in_order(source_, window_); });
     }
 
     virtual void take(HeapTupleData version) = 0;

@@ -2,6 +2,7 @@
 
 #include "lookup/equations.h"
 #include "lookup/period.h"
+#include "lookup/stale.h"
 
 extern "C" {
 #include "optimizer/optimizer.h"
@@ -64,7 +65,7 @@ SQL_FUNCTION(scd2_join_rows) {
         output.depend_on(b.history.relid);
         Join join{a, b, read_condition(pg::Arguments(fcinfo).text(2), a, b), output};
         Producer *producer = nullptr;
-        a.with_snapshot([&] { b.with_snapshot([&] { producer = start(join); }); });
+        with_snapshot(a, [&] { with_snapshot(b, [&] { producer = start(join); }); });
         return producer;
     });
 }

@@ -1,19 +1,16 @@
 #include "lookup/source.h"
 
 #include "pg/errors.h"
-#include "pg/transaction.h"
+
 #include "table/extension.h"
 #include "table/lock.h"
 #include "table/shards.h"
 
 extern "C" {
-
 #include "catalog/pg_inherits.h"
-#include "storage/lmgr.h"
 #include "utils/hsearch.h"
 #include "utils/inval.h"
 #include "utils/plancache.h"
-#include "utils/snapmgr.h"
 #include "utils/syscache.h"
 }
 
@@ -172,29 +169,6 @@ pg::TimeScale Source::scale() const {
 
 pg::Row Source::view(const pg::Strings &columns) const {
     return {row_type, columns.map([&](const char *name) { return SPI_fnumber(row_type, name) - 1; })};
-}
-
-bool Source::is_visible_to(Snapshot snapshot) const {
-    return std::ranges::none_of(relations,
-                                [&](Oid relid) { return pg::is_rewritten_since(relid, snapshot); });
-}
-
-void Source::check_visible_to(Snapshot snapshot) const {
-    if (!is_visible_to(snapshot))
-        ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
-                errmsg("%s was rewritten or truncated after this query's snapshot was taken", history.sql),
-                errhint("Retry the transaction. A statement cannot both rewrite the table and read it."));
-}
-
-void Source::with_snapshot(pg::Callback<void()> body) const {
-    for (Oid relid : relations)
-        LockRelationOid(relid, AccessShareLock);
-    if (is_visible_to(GetActiveSnapshot()))
-        return body();
-    PushActiveSnapshot(GetTransactionSnapshot());
-    check_visible_to(GetActiveSnapshot());
-    body();
-    PopActiveSnapshot();
 }
 
 pg::Cursor Source::read(const char *sql, List *trees) const {

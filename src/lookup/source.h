@@ -42,12 +42,6 @@ struct Source {
         return end == history.open_end ? std::nullopt : end;
     }
 
-    // The table may be locked only after the statement has its snapshot, and be rewritten in between.
-    bool is_visible_to(Snapshot snapshot) const;
-    // Raises 40001 unless it is.
-    void check_visible_to(Snapshot snapshot) const;
-    // Runs `body` under the active snapshot, or if need be under the one that the next statement would get.
-    void with_snapshot(pg::Callback<void()> body) const;
     // Starts a query on the table.
     pg::Cursor read(const char *sql, List *trees) const;
 };

@@ -1,9 +1,10 @@
 #include "lookup/stale.h"
 
+#include "pg/transaction.h"
 #include "pg/versions.h"
 
 extern "C" {
-
+#include "storage/lmgr.h"
 #include "utils/snapmgr.h"
 }
 
@@ -61,6 +62,19 @@ struct StaleSearch {
     }
 };
 
+bool is_visible(const Source &source) {
+    return std::ranges::none_of(source.relations,
+                                [](Oid relid) { return pg::is_rewritten_since(relid, GetActiveSnapshot()); });
+}
+
+void check_visible(const Source &source) {
+    if (!is_visible(source))
+        ereport(
+            ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+            errmsg("%s was rewritten or truncated after this query's snapshot was taken", source.history.sql),
+            errhint("Retry the transaction. A statement cannot both rewrite the table and read it."));
+}
+
 } // namespace
 
 void reconcile_columns(Query *query, const FuncExpr *call) {
@@ -80,15 +94,26 @@ void reconcile_columns(Query *query, const FuncExpr *call) {
                 errhint("Retry the transaction."));
 }
 
+void with_snapshot(const Source &source, pg::Callback<void()> body) {
+    for (Oid relid : source.relations)
+        LockRelationOid(relid, AccessShareLock);
+    if (is_visible(source))
+        return body();
+    PushActiveSnapshot(GetTransactionSnapshot());
+    check_visible(source);
+    body();
+    PopActiveSnapshot();
+}
+
 // Most statements take another snapshot after planning, so it is too early to refuse.
 const char *snapshot_check_sql(const Source &source) {
-    if (!ActiveSnapshotSet() || source.is_visible_to(GetActiveSnapshot()))
+    if (!ActiveSnapshotSet() || is_visible(source))
         return nullptr;
     return psprintf("%s.scd2_check_snapshot('%u')", source.extension, source.history.relid);
 }
 
 SQL_FUNCTION(scd2_check_snapshot) {
-    Source::of_table(PG_GETARG_OID(0)).check_visible_to(GetActiveSnapshot());
+    check_visible(Source::of_table(PG_GETARG_OID(0)));
     PG_RETURN_BOOL(true);
 }
 

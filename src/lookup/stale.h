@@ -12,6 +12,10 @@ namespace scd2::lookup {
 // takes a column for something that it no longer is.
 void reconcile_columns(Query *query, const FuncExpr *call);
 
+// Runs `body` under the active snapshot, or under the next statement's if the table was rewritten after that
+// one was taken. Raises 40001 if neither will do.
+void with_snapshot(const Source &source, pg::Callback<void()> body);
+
 // Null, unless the table would look empty to the active snapshot. Then a condition that fails if it still
 // does when the query runs.
 const char *snapshot_check_sql(const Source &source);
