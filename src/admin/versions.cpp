@@ -123,7 +123,7 @@ Period Versions::period_in(const TupleTableSlot *row) const {
         period.start = history.scale.from(start.value, start_type_, "start");
     if (!end.isnull)
         if (Timestamp time = history.scale.from(end.value, end_type_, "end");
-            time != history.open_end && time <= far_future_) {
+            history.real_end(time) && time <= far_future_) {
             period.end = time;
             period.open = false;
         }

@@ -136,7 +136,7 @@ void PageReader::read_share(pg::Tickets &tickets, std::span<const BlockNumber> b
 void PageReader::read_block(int leaf, BlockNumber block) {
     bool selected = false;
     auto sift = [&](pg::Row &row) {
-        Window::End end = source_.real_end(row.word(end_));
+        Window::End end = source_.history.real_end(row.word(end_));
         std::optional<Timestamp> start = row.word(start_);
         selected = start && window_.selects(*start, end);
         return selected || (start && window_.is_spanned(*start, end));

@@ -37,11 +37,6 @@ struct Source {
     const char *row_sql() const;
     // Reads these columns from tuples of the row type.
     pg::Row view(const pg::Strings &columns) const;
-    // Nothing for the stored end of an open version.
-    std::optional<Timestamp> real_end(std::optional<Timestamp> end) const {
-        return end == history.open_end ? std::nullopt : end;
-    }
-
     // Starts a query on the table.
     pg::Cursor read(const char *sql, List *trees) const;
 };

@@ -57,7 +57,7 @@ Version *VersionReader::read(HeapTupleData tuple) {
         view_.point_at(DatumGetHeapTupleHeader(version->row), tuple.t_len);
         std::ranges::copy(key_of_(view_), version->key);
     });
-    version->end = source_.real_end(time_in(columns_.size() + 1, end_type_));
+    version->end = source_.history.real_end(time_in(columns_.size() + 1, end_type_));
     std::optional<Timestamp> start = time_in(columns_.size(), start_type_);
     if (!start || version->ends_by(*start)) {
         release(version);

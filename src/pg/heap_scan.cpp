@@ -93,7 +93,6 @@ HeapScan *HeapScan::of(PlannedStmt *statement) {
 
     auto *heap = make<HeapScan>();
     heap->snapshot_ = GetActiveSnapshot();
-
     for (const PlainScan &scan : scans) {
         Relation relation = table_open(scan.relid, NoLock);
         pgstat_count_heap_scan(relation);
@@ -127,10 +126,10 @@ int HeapScan::useful_workers() const {
     }
     if (!IsUnderPostmaster || IsParallelWorker() || max_parallel_hazard(conditions) != PROPARALLEL_SAFE)
         return 0;
-    // Starting one takes as long for us as for the executor, which reads this many times more slowly.
-    constexpr uint64 advantage = 16;
+    // The setting is meant for the executor. This scan is quicker, so a worker needs more pages to pay off.
+    constexpr uint64 margin = 16;
     return std::min<uint64>(max_parallel_workers_per_gather,
-                            block_count_ / std::max<uint64>(min_parallel_table_scan_size * advantage, 1));
+                            block_count_ / std::max<uint64>(min_parallel_table_scan_size * margin, 1));
 }
 
 void HeapScan::narrow_to(Oid table_id, Oid index_id) {

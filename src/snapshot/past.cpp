@@ -121,8 +121,7 @@ Past Pasts::of(const TupleTableSlot *key, bool has_open_version) {
             break;
         if (order < 0)
             continue;
-        std::optional<Time> end = pg::number_in(pg::get(row, size + 1));
-        if (end && end != definition_.history().open_end) {
+        if (std::optional<Time> end = definition_.history().real_end(pg::number_in(pg::get(row, size + 1)))) {
             OpenVersion version = stored_version(pg::number_in(pg::get(row, size)),
                                                  pg::number_in(pg::get(row, size + 2)), false);
             past.add(definition_.rules, version.valid_from, *end, version.updated_at);

@@ -25,6 +25,11 @@ struct History {
     // Settles the scale, and with it the meaning of valid_to_current.
     void set_time_type(Oid type, const LayoutOptions &options);
 
+    // Nothing for the stored end of an open version.
+    std::optional<Timestamp> real_end(std::optional<Timestamp> end) const {
+        return end == open_end ? std::nullopt : end;
+    }
+
     // The columns that are not meta columns.
     pg::Columns columns() const;
     // Null only for Meta::is_deleted, until tombstones are turned on. Before takeover, the time columns

@@ -96,24 +96,30 @@ void check_may_write() {
             errhint("Make the call in a read-write transaction on the primary, or preview it with dry_run."));
 }
 
-// Returns false if the table was dropped in the meantime.
-bool lock(Oid relid, AclMode rights) {
+LOCKMODE mode_for(AclMode rights) {
+    return rights == ACL_NO_RIGHTS ? AccessShareLock : RowExclusiveLock;
+}
+
+// These two return false if the table was dropped in the meantime.
+bool lock_without_partitions(Oid relid, AclMode rights) {
     if (!exists(relid))
         return false;
     check_rights(relid, rights | ACL_SELECT);
-    bool writing = rights != ACL_NO_RIGHTS;
-    if (writing) {
+    if (rights != ACL_NO_RIGHTS) {
         check_may_write();
         pg::lock_name(psprintf("table %u", relid));
     }
-    LOCKMODE mode = writing ? RowExclusiveLock : AccessShareLock;
-    LockRelationOid(relid, mode);
-    if (!exists(relid))
+    LockRelationOid(relid, mode_for(rights));
+    return exists(relid);
+}
+
+bool lock(Oid relid, AclMode rights) {
+    if (!lock_without_partitions(relid, rights))
         return false;
     ListCell *cell;
-    foreach (cell, find_all_inheritors(relid, mode, nullptr))
+    foreach (cell, find_all_inheritors(relid, mode_for(rights), nullptr))
         pg::check_snapshot_covers(lfirst_oid(cell));
-    if (writing) {
+    if (rights != ACL_NO_RIGHTS) {
         if (rights & ACL_UPDATE)
             check_reaches_all_rows(relid, ACL_UPDATE_CHR);
         if (rights & ACL_DELETE)
@@ -126,11 +132,7 @@ bool lock(Oid relid, AclMode rights) {
 } // namespace
 
 void lock_for_reading(Oid relid) {
-    if (!exists(relid))
-        refuse_missing(relid);
-    check_rights(relid, ACL_SELECT);
-    LockRelationOid(relid, AccessShareLock);
-    if (!exists(relid))
+    if (!lock_without_partitions(relid, ACL_NO_RIGHTS))
         refuse_missing(relid);
 }
 
