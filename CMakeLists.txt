@@ -34,7 +34,15 @@ target_compile_definitions(scd2 PRIVATE XXH_INLINE_ALL)
 # The server's headers assume -fwrapv and -fno-strict-aliasing, which PGXS would supply.
 target_compile_options(scd2 PRIVATE ${pg_cppflags} -fwrapv -fno-strict-aliasing -fno-exceptions -fno-rtti -fno-semantic-interposition)
 
-file(GLOB install_scripts CONFIGURE_DEPENDS scd2--*.sql)
+file(GLOB script_parts CONFIGURE_DEPENDS install/*)
+file(GLOB scripts CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/install install/scd2--*.sql)
+foreach(script ${scripts})
+  add_custom_command(OUTPUT ${script} DEPENDS ${script_parts} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+                     COMMAND awk -f install/assemble.awk install/${script} >${PROJECT_BINARY_DIR}/${script})
+  list(APPEND install_scripts ${PROJECT_BINARY_DIR}/${script})
+endforeach()
+add_custom_target(install_scripts ALL DEPENDS ${install_scripts})
+
 install(TARGETS scd2 LIBRARY DESTINATION ${pg_pkglibdir})
 install(FILES scd2.control ${install_scripts} DESTINATION ${pg_sharedir}/extension)
 

@@ -16,7 +16,7 @@ else
 
 EXTENSION = scd2
 MODULE_big = scd2
-DATA = $(wildcard scd2--*.sql)
+DATA_built = $(patsubst install/%,build/%,$(wildcard install/scd2--*.sql))
 
 SOURCES = $(sort $(wildcard src/*.cpp src/*/*.cpp))
 # Each major version keeps its own objects, so that going back and forth only links again.
@@ -64,6 +64,10 @@ $(OBJS): $(OBJDIR)/%.o: src/%.cpp $(OBJDIR)/settings
 build/settings $(OBJDIR)/settings: FORCE
 	@mkdir -p $(@D)
 	@echo '$(BUILD_SETTINGS)' | cmp -s - $@ || echo '$(BUILD_SETTINGS)' >$@
+
+$(DATA_built): build/%: install/% $(wildcard install/*)
+	@mkdir -p $(@D)
+	awk -f install/assemble.awk $< >$@
 
 # The rules need no server, so their tests are an ordinary program.
 UNIT_SOURCES = $(wildcard test/unit/*.cpp) src/snapshot/decide.cpp

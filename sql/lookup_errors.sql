@@ -60,9 +60,9 @@ SELECT * FROM scd2_join(NULL::h, NULL::h, 'true) OR (true');
 SELECT * FROM scd2_join(NULL::h, NULL::h, 'true; DROP TABLE h');
 
 -- The functions that generated queries call take nothing else.
-SELECT scd2_zoned(1, 'UTC');
-SELECT scd2_zoneless(now(), 'Atlantis');
-SELECT scd2_check_period('b'::text, 'a');
+SELECT scd2_internal.scd2_zoned(1, 'UTC');
+SELECT scd2_internal.scd2_zoneless(now(), 'Atlantis');
+SELECT scd2_internal.scd2_check_period('b'::text, 'a');
 
 SET client_min_messages = warning;
 DROP SCHEMA lookup_errors CASCADE;

@@ -1,4 +1,5 @@
 -- The functions that Citus's workers call. They need no Citus, and must agree with a plain first load.
+SET search_path = public, scd2_internal;
 SET TimeZone = 'Asia/Tokyo';
 CREATE TABLE src (id int, shop text, changed text, born date);
 INSERT INTO src VALUES (1, 'north', '2024-01-02 10:00+00', NULL), (2, 'a|b', '2024-01-02', '2020-05-06'),

@@ -1,4 +1,4 @@
-"""After scd2_alter, a table is the one that the new layout would have given from the start."""
+"""After scd2_alter, a table is, but for its ids, the one that the new layout would always have given."""
 
 import pytest
 
@@ -22,6 +22,14 @@ def take(conn, table, day, **options):
     load(conn, LOADS[day - 1])
     options = {"key": "id", "hard_deletes": "new_record", "as_of": f"2024-01-0{day} 12:00+00"} | options
     return snapshot(conn, "src", table, **options)
+
+
+def without_ids(conn, table="snap"):
+    return contents(conn, f"(SELECT to_jsonb(t) - 'dbt_scd_id' FROM {table} t)")
+
+
+def ids(conn, table="snap"):
+    return {scd_id for (scd_id,) in rows(conn, f"SELECT dbt_scd_id FROM {table}")}
 
 
 def indexes(conn, table):
@@ -55,14 +63,17 @@ def test_it_is_as_though_the_layout_had_always_been_so(conn, old, new):
     for day in (1, 2):
         take(conn, "snap", day, **old)
         take(conn, "twin", day, **wanted)
+    old_ids, twin_ids = ids(conn), ids(conn, "twin")
     assert {change.option for change in call(conn, "scd2_alter", "snap", **new)} >= set(new)
-    assert contents(conn) == contents(conn, "twin")
+    assert ids(conn) == old_ids
+    assert without_ids(conn) == without_ids(conn, "twin")
     assert indexes(conn, "snap") == indexes(conn, "twin")
     assert not any(change.changed_rows for change in call(conn, "scd2_alter", "snap", **new))
 
     for table in ("snap", "twin"):
         take(conn, table, 3, **wanted)
-    assert contents(conn) == contents(conn, "twin")
+    assert without_ids(conn) == without_ids(conn, "twin")
+    assert ids(conn) - old_ids == ids(conn, "twin") - twin_ids
     assert not problems(conn)
 
 
@@ -117,7 +128,7 @@ def test_zoneless_times_keep_their_instants(conn):
     call(conn, "scd2_alter", "snap", time_zone="Asia/Tokyo")
     for at, v in [("2024-01-02 11:59+00", "a"), ("2024-01-02 12:00+00", "b")]:
         assert value(conn, f"SELECT v FROM scd2_as_of(NULL::snap, timestamptz '{at}')") == v
-    assert value(conn, "SELECT dbt_scd_id = md5('1|2024-01-02 21:00:00') FROM snap WHERE v = 'b'")
+    assert value(conn, "SELECT dbt_scd_id = md5('1|2024-01-02 12:00:00') FROM snap WHERE v = 'b'")
     assert take_zoneless(conn, "b", "2024-01-02 12:00").unchanged == 1
 
 

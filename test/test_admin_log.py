@@ -19,32 +19,34 @@ def count(conn, table):
 def test_a_run_every_minute_levels_off_after_a_month(conn):
     """One run in ten days is real. The others are copies of it, and time passes by ageing the log."""
     moved = {
-        "run_id": "nextval('scd2_run_log_run_id_seq')",
+        "run_id": "nextval('scd2_internal.scd2_run_log_run_id_seq')",
         "finished_at": "finished_at + n * interval '1 min'",
     }
-    names = [column.name for column in conn.execute("TABLE scd2_run_log").description]
+    names = [column.name for column in conn.execute("TABLE scd2_internal.scd2_run_log").description]
     columns = ", ".join(moved.get(name, name) for name in names)
     for day in range(0, 60, 10):
         last = run(conn, day, as_of=f"{1980 + day // 10}-01-01")
-        assert count(conn, "scd2_run_log") <= 30 * MINUTES_A_DAY + 2
-        assert count(conn, "scd2_undo_marks") <= 3
+        assert count(conn, "scd2_internal.scd2_run_log") <= 30 * MINUTES_A_DAY + 2
+        assert count(conn, "scd2_internal.scd2_undo_marks") <= 3
         conn.execute(
-            f"""INSERT INTO scd2_run_log SELECT {columns} FROM scd2_run_log, generate_series(1, %s) AS n
+            f"""INSERT INTO scd2_internal.scd2_run_log
+                SELECT {columns} FROM scd2_internal.scd2_run_log, generate_series(1, %s) AS n
                 WHERE run_id = %s ORDER BY n""",
             [10 * MINUTES_A_DAY - 1, last.run_id],
         )
         age_the_log(conn, "10 days")
-    assert count(conn, "scd2_run_log") >= 30 * MINUTES_A_DAY
+    assert count(conn, "scd2_internal.scd2_run_log") >= 30 * MINUTES_A_DAY
     run(conn, "last")
     assert value(conn, "SELECT min(finished_at) > now() - interval '31 days' FROM scd2_runs")
 
 
 def test_a_table_that_runs_seldom_keeps_a_thousand_runs_and_its_last_write(conn):
     run(conn, "a", as_of="2024-01-05")
-    conn.execute("SELECT scd2_snapshot($$SELECT 1 AS id, 'a' AS v$$, 'snap') FROM generate_series(1, 1100)")
+    conn.execute("""SELECT scd2_snapshot($$SELECT 1 AS id, 'a' AS v$$, 'snap', as_of => '2024-01-05')
+                    FROM generate_series(1, 1100)""")
     age_the_log(conn, "1 year")
     run(conn, "b", as_of="2024-01-09")
-    assert (count(conn, "scd2_runs"), count(conn, "scd2_undo_marks")) == (1001, 1)
+    assert (count(conn, "scd2_runs"), count(conn, "scd2_internal.scd2_undo_marks")) == (1001, 1)
     call(conn, "scd2_undo", "snap")
     with refused("55000", "as_of"):
         run(conn, "c", as_of="2024-01-04")
@@ -67,7 +69,7 @@ def test_the_runs_of_a_dropped_table_stay_for_a_month(conn):
     age_the_log(conn, "3 days")
     run(conn, "a", "busy")
     assert rows(conn, runs) == [("busy", "public.busy"), ("renamed", "public.resting")]
-    assert (count(conn, "scd2_tables"), count(conn, "scd2_undo_marks")) == (2, 0)
+    assert (count(conn, "scd2_internal.scd2_tables"), count(conn, "scd2_internal.scd2_undo_marks")) == (2, 0)
 
 
 def test_expiry_waits_for_no_other_run(conn, database):
@@ -78,7 +80,7 @@ def test_expiry_waits_for_no_other_run(conn, database):
     with database.connect(autocommit=False) as busy:
         run(busy, "b", "one")
         run(conn, "b", "other")
-    assert count(conn, "scd2_tables") == 2
+    assert count(conn, "scd2_internal.scd2_tables") == 2
 
 
 def dump_and_restore(database, target, tmp_path, *options, user="postgres", restorer="postgres"):

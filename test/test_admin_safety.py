@@ -171,7 +171,7 @@ def test_a_role_learns_nothing_of_a_table_that_it_cannot_read(conn, grant, sees)
     assert value(conn, "SELECT count(*) > 0 FROM scd2_dump.entries()") == sees
     for table in ("scd2_run_log", "scd2_tables", "scd2_undo_marks"):
         with refused("42501"):
-            conn.execute(f"TABLE {table}")
+            conn.execute(f"TABLE scd2_internal.{table}")
     if sees or "DROP" in grant:
         return
     for hidden in ["scd2_validate({})", "scd2_repair({}, dry_run => true)", "scd2_undo({}, dry_run => true)"]:

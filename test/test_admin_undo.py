@@ -143,8 +143,11 @@ def test_by_default_it_walks_back_and_lets_as_of_follow(conn, run):
     run(1, "(1, 'a')")
     second = run(5, "(1, 'b')")
     third = run(9, "(1, 'c')")
-    run(10, "(1, 'c')")
+    idle = run(10, "(1, 'c')")
     assert undo(conn).run_id == third.run_id
+    with refused("55000"):
+        run(9, "(1, 'd')")
+    assert undo(conn, idle)[1:] == (0, 0, 0, 0)
     with refused("55000"):
         run(4, "(1, 'd')")
     assert undo(conn).run_id == second.run_id
@@ -293,7 +296,7 @@ def test_a_large_run_in_little_memory_keeps_no_values(conn, run):
     run(1, "SELECT generate_series(1, 70000), 'a'")
     before = contents(conn)
     run(2, "SELECT generate_series(1, 70000), 'secret'")
-    size, parts = rows(conn, "SELECT sum(length(marks)), count(*) FROM scd2_undo_marks")[0]
+    size, parts = rows(conn, "SELECT sum(length(marks)), count(*) FROM scd2_internal.scd2_undo_marks")[0]
     assert (size, parts) == (2 * 8 * 70000, 6)
     assert undo(conn)[1:] == (70000, 0, 70000, 0)
     assert contents(conn) == before
@@ -302,19 +305,16 @@ def test_a_large_run_in_little_memory_keeps_no_values(conn, run):
 def test_a_run_dated_by_the_clock_needs_no_marks(conn, run):
     run(1, "(1, 'a'), (2, 'a')", as_of=None)
     run(1, "(1, 'b')", as_of=None)
-    assert value(conn, "SELECT count(*) FROM scd2_undo_marks") == 0
+    assert value(conn, "SELECT count(*) FROM scd2_internal.scd2_undo_marks") == 0
 
 
 def test_what_cannot_be_undone(conn, run):
     first = run(1, "(1, 'a')")
-    idle = run(2, "(1, 'a')")
     done = run(3, "(1, 'b')")
     other = snapshot(conn, "src", "other", "id")
     undo(conn, done)
     with refused("55000", "undone it already"):
         undo(conn, done)
-    with refused("55000", "wrote nothing"):
-        undo(conn, idle)
     with refused("22023", "has no run"):
         undo(conn, other)
     with refused("55000", "not a snapshot"):

@@ -128,14 +128,10 @@ def test_a_view_of_other_columns_blocks_nothing(conn):
         ("text", "uuid", "00000000-0000-0000-0000-000000000007"),
         ("boolean", "integer", "1"),
         ("text", "bit(3)", "101"),
-        ("text", "mood", "calm"),
-        ("mood", "other_mood", "calm"),
         ("integer", "uuid", None),
     ],
 )
 def test_any_other_type_is_refused_with_the_statement_that_resolves_it(conn, old, new, item):
-    conn.execute("CREATE TYPE mood AS ENUM ('calm'); CREATE TYPE other_mood AS ENUM ('calm')")
-
     def source(type_name):
         return one_row(item, type_name) if item else f"SELECT 1 AS id, NULL::{type_name} AS v"
 
@@ -242,17 +238,6 @@ def test_a_removed_column_is_kept_and_is_no_change(conn):
     run(conn, "SELECT 1 AS id, 'b' AS v", as_of=day(3))
     run(conn, "SELECT 1 AS id, 'b' AS v, 5 AS w", as_of=day(4))
     assert timeline(conn, "id, v, w") == ["1 a 5 1-3", "1 b NULL 3-4", "1 b 5 4-"]
-
-
-def test_a_possible_rename_shows_its_statement(conn):
-    make_source(conn)
-    run(conn)
-    conn.execute('ALTER TABLE src RENAME v TO "New V"')
-    with warnings_of(conn) as warnings:
-        assert run(conn, dry_run=True) == {"updated": 3}
-    (warning,) = warnings
-    conn.execute(warning[warning.index("ALTER TABLE") :])
-    assert run(conn) == {"unchanged": 3}
 
 
 def test_columns_that_trade_names_are_matched_by_name(conn):

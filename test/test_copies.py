@@ -121,6 +121,15 @@ def test_a_copy_beside_its_original_has_a_life_of_its_own(conn):
     ]
 
 
+def test_a_run_on_a_copy_does_not_hold_up_its_original(conn, database):
+    make_source(conn)
+    run(conn)
+    conn.execute("CREATE TABLE twin (LIKE snap INCLUDING ALL); SET lock_timeout = '10s'")
+    with database.connect(autocommit=False) as other:
+        run(other, target="twin")
+        assert run(conn) == {"unchanged": 3}
+
+
 def eventually(condition):
     deadline = time.monotonic() + 120
     while not condition():
@@ -188,7 +197,7 @@ def catch_up(publisher, subscriber):
 def test_a_subscriber_of_all_tables_follows_and_takes_over(pair, replication, tmp_path, column):
     publisher, subscriber, subscribe = replication
     source = f"SELECT *, {column} AS w FROM src"
-    run(publisher, f"{source} LIMIT 0")
+    run(publisher, f"{source} LIMIT 0", as_of="2023-01-01")
     copy(*pair, tmp_path, "plain", "--table=snap")
     if "json" in column:
         # Without an index, the server finds a row by comparing all its columns, and json has no equality.
@@ -202,6 +211,16 @@ def test_a_subscriber_of_all_tables_follows_and_takes_over(pair, replication, tm
     assert timeline(subscriber) == LIFE
     assert run(subscriber, source) == {"updated": 1, "unchanged": 3}
     assert run(subscriber, source) == {"unchanged": 4}
+
+
+def test_a_subscriber_gets_the_log_of_tables_that_it_lacks(replication):
+    publisher, subscriber, subscribe = replication
+    subscribe("TABLES IN SCHEMA public, scd2_internal")
+    for target in ("pg_temp.preview", "unpublished.snap"):
+        run(publisher, target=target)
+    publisher.execute("INSERT INTO src VALUES (4)")
+    catch_up(publisher, subscriber)
+    assert rows(subscriber, "SELECT target, inserted FROM scd2_runs") == [(None, 3)] * 2
 
 
 def test_a_subscriber_can_snapshot_the_tables_that_it_receives(replication):

@@ -67,4 +67,4 @@ def project(project_setup, project_files, database):
     add_package(Path(project_setup.project_root), switch=True)
     yield project_setup
     with database.connect() as conn:
-        assert value(conn, "SELECT count(*) FROM scd2_run_log") > 0, "scd2 took no snapshot"
+        assert value(conn, "SELECT count(*) FROM scd2_internal.scd2_run_log") > 0, "scd2 took no snapshot"

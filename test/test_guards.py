@@ -15,7 +15,9 @@ def assert_guarded(conn, *mentions, **call):
     before = state(conn, target)
     with warnings_of(conn) as warnings:
         foreseen = run(conn, dry_run=True, **call)
-    assert warnings == [f"{error.message_primary}\n{error.message_hint}"]
+    assert [each for each in warnings if "force => true" in each] == [
+        f"{error.message_primary}\n{error.message_hint}"
+    ]
     assert state(conn, target) == before
     assert run(conn, force=True, **call) == foreseen
     assert "forced" in value(conn, "SELECT alerts FROM scd2_runs ORDER BY run_id DESC LIMIT 1")
@@ -26,13 +28,13 @@ def assert_guarded(conn, *mentions, **call):
 @pytest.mark.parametrize(
     ("live", "missing", "ratio", "trips"),
     [
-        (100, 99, None, False),
-        (101, 100, None, True),
+        (20, 19, None, False),
+        (21, 20, None, True),
         (200, 100, None, False),
         (200, 101, None, True),
         (1000, 100, 0.1, False),
         (1000, 101, 0.1, True),
-        (1000, 99, 0, False),
+        (1000, 19, 0, False),
         (1, 1, None, True),
         (1, 1, 0.99, True),
         (200, 200, 1, False),
@@ -59,12 +61,46 @@ def test_tombstones_and_keys_out_of_scope_are_not_live(conn):
     assert run(conn, delete_scope="id <= 400", **DELETING)["deleted"] == 151
 
 
-def test_only_missing_keys_count_as_deletions(conn):
-    make_source(conn, 200)
+def test_flagged_rows_count_as_deletions_except_in_a_log(conn):
+    conn.execute("CREATE TABLE src AS SELECT generate_series(1, 200) AS id, date '2024-01-01' AS updated_at")
+    log = {"target": "log", "strategy": "timestamp", "on_duplicate": "sequence"}
     run(conn)
+    run(conn, **log)
     assert run(conn, "TABLE src LIMIT 0") == {}
-    assert run(conn, deleted_when="true", **DELETING) == {"deleted": 200}
+    conn.execute("UPDATE src SET updated_at = '2024-01-02'")
+    refused(
+        conn, "23000", "120 of the 200", source="TABLE src LIMIT 140", deleted_when="id <= 60", **DELETING
+    )
+    assert assert_guarded(conn, "200 of the 200", deleted_when="true") == {"deleted": 200}
+    assert run(conn, deleted_when="true", **log) == {"deleted": 200}
     assert run(conn, "TABLE src LIMIT 0", **DELETING) == {}
+
+
+@pytest.mark.parametrize("cause", ["type", "narrower type", "takeover", "new key"])
+def test_keys_that_drift(conn, cause):
+    conn.execute("CREATE TABLE src AS SELECT id::numeric(9, 1), id AS code FROM generate_series(1, 20) AS id")
+    run(conn, key="id::text")
+    key = "code" if cause == "new key" else "id::text"
+    conn.execute(
+        {
+            "type": "ALTER TABLE src ALTER id TYPE numeric(9, 2)",
+            "narrower type": "ALTER TABLE src ALTER id TYPE int",
+            "takeover": "ALTER TABLE snap DROP CONSTRAINT scd2_layout; UPDATE src SET id = -id",
+            "new key": "SELECT scd2_alter('snap', key => 'code'); UPDATE src SET code = -code",
+        }[cause]
+    )
+    assert run(conn, "TABLE src LIMIT 0", key=key) == {}, "an empty source settles nothing"
+    assert run(conn, "TABLE src LIMIT 19", key=key, dry_run=True) == {"inserted": 19}
+    assert assert_guarded(conn, "20 keys are new", "20 of its 20", key=key) == {"inserted": 20}
+    conn.execute("UPDATE src SET id = id + 100, code = code + 100")
+    assert run(conn, key=key) == {"inserted": 20}
+
+
+def test_growth_after_a_change_of_type_is_no_drift(conn):
+    make_source(conn, 30)
+    run(conn)
+    conn.execute("ALTER TABLE src ALTER id TYPE bigint; INSERT INTO src SELECT generate_series(31, 300)")
+    assert run(conn) == {"inserted": 270, "unchanged": 30}
 
 
 def test_new_keys_do_not_make_up_for_missing_ones(conn):
@@ -76,7 +112,7 @@ def test_new_keys_do_not_make_up_for_missing_ones(conn):
 
 @pytest.mark.parametrize(
     ("live", "changed", "ratio", "trips"),
-    [(200, 200, None, False), (100, 99, 0.1, False), (500, 100, 0.2, False), (499, 100, 0.2, True)],
+    [(200, 200, None, False), (20, 19, 0.1, False), (500, 100, 0.2, False), (499, 100, 0.2, True)],
 )
 def test_updates(conn, live, changed, ratio, trips):
     make_source(conn, live)

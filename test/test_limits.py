@@ -88,3 +88,30 @@ def test_an_enormous_list_is_refused_in_little_memory(conn):
 def test_an_expression_that_is_too_deep_is_an_error(conn):
     with pytest.raises(psycopg.Error, match=r"stack depth|memory exhausted"):
         run(conn, "SELECT 1 AS id", key="id" + "+1" * 100_000)
+
+
+@pytest.mark.parametrize("option", ["key", "cols", "untracked_cols", "order_by"])
+def test_an_array_has_the_same_limit(conn, option):
+    entries = [f"id + {number}" for number in range(100_000)]
+    conn.execute("SET statement_timeout = '30s'")
+    refused(
+        conn, "22023", "more entries", source="SELECT 1 AS id", on_duplicate="latest", **{option: entries}
+    )
+    assert run(conn, "SELECT 1 AS id", cols=entries[:1664]) == {"inserted": 1}
+
+
+@pytest.mark.parametrize("key", ["NULL", "1"])
+@pytest.mark.parametrize(
+    "call", ["scd2_validate('snap', 'id')", "scd2_repair('snap', 'id', dry_run => true)"]
+)
+def test_many_findings_of_one_key_take_little_memory(conn, key, call):
+    conn.execute(f"""
+        CREATE TABLE snap AS
+        SELECT {key}::int AS id, 'x'::text AS dbt_scd_id, now() AS dbt_updated_at,
+               now() - n * interval '1 s' AS dbt_valid_from, NULL::timestamptz AS dbt_valid_to
+        FROM generate_series(1, 200000) AS n;
+        SET maintenance_work_mem = '8MB'""")
+    peak = r"SELECT substring(pg_read_file('/proc/self/status') FROM 'VmHWM:\s*(\d+)')::int"
+    before = value(conn, peak)
+    assert value(conn, f"SELECT count(*) FROM {call}") >= 200_000
+    assert value(conn, peak) - before < (8 + 64) * 1024

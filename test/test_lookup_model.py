@@ -127,7 +127,7 @@ class LookupChecks(Machine):
             name: self.history.meta_columns.get(name, name) for name in ("dbt_valid_from", "dbt_valid_to")
         }
         boundaries = f"""
-            SELECT scd2_zoned(at, '{self.history.scale.zone.key}')
+            SELECT scd2_internal.scd2_zoned(at, '{self.history.scale.zone.key}')
             FROM snap, unnest(ARRAY["{meta["dbt_valid_from"]}", "{meta["dbt_valid_to"]}"]) AS at
         """
         statement = JOIN_FAULTS.format(a="snap", b="snap", condition=condition, boundaries=boundaries)

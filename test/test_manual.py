@@ -5,7 +5,7 @@ import re
 import pytest
 
 from harness.citus import NODE_SETTINGS
-from harness.database import Database
+from harness.database import Database, fresh_database, rows, snapshot
 from harness.system import CHECKOUT
 from support.manual import examples, run_page
 
@@ -59,3 +59,30 @@ def test_each_part_of_the_convention(cluster, tmp_path):
     )
     assert len(examples(page)) == 3
     run_page(Database(cluster), page)
+
+
+def test_the_runbooks_backup_restores_every_history_table(conn, database, tmp_path):
+    conn.execute("""
+        CREATE SCHEMA "The app";
+        CREATE TYPE "The app".pair AS (a int);
+        CREATE TYPE mood AS ENUM ('calm');
+        CREATE TABLE "The app"."Source*" AS SELECT 1 AS id, ROW(1)::"The app".pair AS p, 'calm'::mood AS m;
+        CREATE TABLE parted (LIKE "The app"."Source*", dbt_scd_id text, dbt_updated_at timestamptz,
+                             dbt_valid_from timestamptz, dbt_valid_to timestamptz) PARTITION BY RANGE (id);
+        CREATE TABLE part PARTITION OF parted DEFAULT""")
+    targets = ["snapshots.one", '"The app"."Source*2"', "parted"]
+    for target in targets:
+        snapshot(conn, '"The app"."Source*"', target, "id", keep_enums=True)
+    backup = re.search(r"```sh\n(.*?)```", (CHECKOUT / "docs/runbook.md").read_text(), re.DOTALL)[1]
+    cluster = database.cluster
+    cluster.run_client("sh", "-ec", f"cd {tmp_path}; {backup}", database=database.name)
+    with fresh_database(cluster) as empty, empty.connect() as restored:
+        restored.execute("DROP EXTENSION scd2")
+        cluster.run_client(
+            "pg_restore", "--exit-on-error", "-d", empty.name, *tmp_path.glob("backups/*.dump")
+        )
+        for table in [*targets, "scd2_runs"]:
+            assert (
+                rows(restored, f"TABLE {table} ORDER BY 1") == rows(conn, f"TABLE {table} ORDER BY 1") != []
+            )
+        assert rows(restored, 'TABLE "The app"."Source*"') == []

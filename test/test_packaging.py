@@ -24,7 +24,7 @@ def test_every_object_has_a_comment(conn):
 
 
 def test_the_install_scripts_pass_pgspot(conn):
-    report = run("pgspot", "--ignore=PS005", *CHECKOUT.glob("scd2--*.sql"))
+    report = run("pgspot", "--ignore=PS005", CHECKOUT / "build/scd2--0.2.0.sql")
     assert "Errors: 0 Warnings: 0 Unknown: 0" in report
 
     # PS005 asks for a fixed search_path, which would stop the lookups from being inlined. They are safe
@@ -68,3 +68,15 @@ def test_every_file_gives_the_same_version(conn):
     }
     assert versions == {value(conn, "SELECT extversion FROM pg_extension WHERE extname = 'scd2'")}
     assert (CHECKOUT / meta["provides"]["scd2"]["file"]).exists()
+
+
+def test_the_users_schema_has_only_what_the_reference_lists(conn):
+    conn.execute("""
+        DROP EXTENSION scd2;
+        ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO pg_monitor;
+        CREATE EXTENSION scd2""")
+    names = """SELECT proname FROM pg_proc WHERE pronamespace = 'public'::regnamespace
+               UNION SELECT relname FROM pg_class WHERE relnamespace = 'public'::regnamespace"""
+    reference = (CHECKOUT / "docs/reference.md").read_text()
+    assert [name for (name,) in rows(conn, names) if f"`{name}" not in reference] == []
+    assert not value(conn, "SELECT has_table_privilege('pg_monitor', 'scd2_internal.scd2_run_log', 'SELECT')")

@@ -53,7 +53,7 @@ REFUSALS = [
     ("22023", "hard_deletes", {"hard_deletes": "true"}),
     ("22023", "on_duplicate", {"on_duplicate": "first"}),
     ("22023", "on_new_column", {"on_new_column": "ignore"}),
-    ("22023", "updated_at", {"on_duplicate": "latest"}),
+    ("22023", "updated_at", {"on_duplicate": "sequence"}),
     ("22023", "fill", {"on_new_column": "fill", "delete_scope": "true", "hard_deletes": "invalidate"}),
     ("22023", "fill", {"on_new_column": "fill", "on_duplicate": "sequence", "strategy": "timestamp"}),
     ("22023", "max_delete_ratio", {"max_delete_ratio": 50}),

@@ -177,7 +177,7 @@ def test_the_extensions_own_tables_are_closed(conn, runner):
     own = """SELECT objid::regclass::text,
                     has_table_privilege('runner', objid, 'SELECT, INSERT, UPDATE, DELETE')
              FROM pg_depend JOIN pg_class ON oid = objid AND classid = 'pg_class'::regclass
-             WHERE deptype = 'e' AND relkind = 'r' AND relnamespace = 'public'::regnamespace"""
+             WHERE deptype = 'e' AND relkind = 'r' AND relnamespace <> 'scd2_dump'::regnamespace"""
     assert {allowed for _, allowed in rows(conn, own)} == {False}
 
 

@@ -50,7 +50,8 @@ def test_every_extract_reads_back_at_its_date(conn, extracts, hard_deletes, is_l
     assert len(extracts) == 189
     for time, header, records in extracts:
         load(conn, header, records)
-        snapshot(conn, "members", "history", "Symbol", hard_deletes=hard_deletes, as_of=time)
+        # Each extract is to read back under its own column names, which changed over the years.
+        snapshot(conn, "members", "history", "Symbol", hard_deletes=hard_deletes, as_of=time, force=True)
 
     for time, header, records in extracts:
         columns = ", ".join(sql.Identifier(name).as_string(conn) for name in header)

@@ -25,6 +25,8 @@ jobs:
       - name: Install what the actions need
         run: apt-get update && apt-get install -y --no-install-recommends bzip2 ca-certificates git make
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # the update tests build the last release
       - uses: mamba-org/setup-micromamba@v2
         with:
           micromamba-binary-path: /usr/local/bin/micromamba

@@ -35,6 +35,17 @@ def staged(
     return mirrored(partial(_install, pg_config, cmake_build), pg_config)
 
 
+def released(commit: str, pg_config: str = PG_CONFIG) -> AbstractContextManager[Installation]:
+    """The same for an earlier commit, whose build is kept."""
+    tree = CHECKOUT / "build/released" / commit
+    with _build_lock():
+        if not (tree / "Makefile").exists():
+            tree.mkdir(parents=True, exist_ok=True)
+            run("git", "archive", "--output", tree / "tree.tar", commit, cwd=CHECKOUT)
+            run("tar", "-xf", "tree.tar", cwd=tree)
+    return mirrored(partial(_install, pg_config, None, tree=tree), pg_config)
+
+
 @contextmanager
 def mirrored(install: Callable[[Path], None], pg_config: str = PG_CONFIG) -> Iterator[Installation]:
     """A temporary mirror of the server, with whatever `install` puts under the root that it is given."""
@@ -64,18 +75,24 @@ def mirrored(install: Callable[[Path], None], pg_config: str = PG_CONFIG) -> Ite
         shutil.rmtree(root)
 
 
-def _install(pg_config: str, cmake_build: Path | None, root: Path) -> None:
+def _install(pg_config: str, cmake_build: Path | None, root: Path, tree: Path = CHECKOUT) -> None:
     # A server that brings its own compiler keeps it in bin.
     bindir = run(pg_config, "--bindir").strip()
     environment = os.environ | {"DESTDIR": str(root), "PATH": f"{bindir}:{os.environ['PATH']}"}
     if cmake_build:
         run("cmake", "--install", cmake_build, env=environment)
         return
-    # Parallel test workers share the checkout's object files.
+    with _build_lock():
+        # The compiler's warnings go straight to the terminal.
+        run("make", "-sj2", "install", f"PG_CONFIG={pg_config}", cwd=tree, env=environment, stderr=None)
+
+
+@contextmanager
+def _build_lock() -> Iterator[None]:
+    """Parallel test workers share the checkout's object files."""
     with (CHECKOUT / "Makefile").open() as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        # The compiler's warnings go straight to the terminal.
-        run("make", "-sj2", "install", f"PG_CONFIG={pg_config}", cwd=CHECKOUT, env=environment, stderr=None)
+        yield
 
 
 def _repoint(program: Path, moves: dict[Path, Path]) -> None:

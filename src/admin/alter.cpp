@@ -1,15 +1,16 @@
 // scd2_alter(). Each option is a step that leaves a whole layout behind.
 #include "admin/call.h"
 #include "admin/edits.h"
+#include "admin/new_key.h"
 #include "admin/past_run.h"
 #include "admin/validate.h"
 #include "pg/transaction.h"
 #include "pg/versions.h"
 #include "table/adopt.h"
+#include "table/extension.h"
 #include "table/indexes.h"
 #include "table/lock.h"
 #include "table/shards.h"
-#include "table/version_id.h"
 
 extern "C" {
 #include "catalog/pg_inherits.h"
@@ -73,8 +74,8 @@ private:
 
 class Alteration {
 public:
-    Alteration(table::History &history, table::Run &run, ResultRows &result)
-        : history_(history), run_(run), result_(result) {}
+    Alteration(table::History &history, LoggedCall &logged, ResultRows &result)
+        : history_(history), run_(logged.run), memory_(logged.memory), result_(result) {}
 
     void rename_meta_columns(Jsonb *meta_columns) {
         const table::MetaNames old_names = history_.layout.meta;
@@ -154,7 +155,7 @@ public:
             }
             return versions;
         };
-        int64 changed = from.type == TIMESTAMPOID ? rewrite("time_zone", key, {}, convert_key) : 0;
+        int64 changed = from.type == TIMESTAMPOID ? retime("time_zone", {}, convert_key) : 0;
         report("time_zone", pg_get_timezone_name(from.zone), pg_get_timezone_name(to.zone), changed);
         std::optional<Timestamp> open_end = history_.open_end;
         history_.layout.zone = to.zone;
@@ -167,17 +168,24 @@ public:
         }
     }
 
-    void change_key(const char *list) {
+    void change_key(const char *list, const char *fill_from) {
         const table::Key old_key = history_.key();
-        const table::Key key = table::Key::parse(list, history_.columns(), "t");
-        if (key.same_as(old_key))
+        const Census before(history_, old_key);
+        int64 filled = 0;
+        if (fill_from)
+            filled = fill_key_columns(history_, list, fill_from, run_.schema_changes);
+        const table::Key key = parse_stored_key(history_, list);
+        if (key.same_as(history_.key()))
             return;
         table::check_distribution(history_, key);
+        Census(history_, key).check_no_worse_than(before, "key", history_.sql);
         table::drop_indexes(history_, old_key);
         forget_undo_records(history_);
-        int64 changed = rewrite("key", key, {}, [](std::span<Version> versions) { return versions; });
-        report("key", pg::join(pg::names_of(old_key.values())), pg::join(pg::names_of(key.values())),
-               changed);
+        memory_.key_types = table::unproven_key;
+        reserve_ids(pg::run(psprintf("SELECT pg_catalog.max(%s) FROM %s", history_.meta_sql(Meta::valid_from),
+                                     history_.sql))
+                        .number(0, 0));
+        report("key", pg::join(pg::names_of(old_key.values())), pg::join(pg::names_of(key.values())), filled);
         table::adopt(history_, key);
         table::ensure_open_indexes(history_, key);
         table::ensure_lookup_index(history_, key);
@@ -210,8 +218,10 @@ public:
             first.period.start = start;
             return versions.first(1);
         };
-        int64 changed = rewrite("first_valid_from", history_.key(),
-                                used.map([&](int position) { return columns[position]; }), backdate_key);
+        int64 changed = retime("first_valid_from", used.map([&](int position) { return columns[position]; }),
+                               backdate_key);
+        if (changed > 0)
+            table::adopt(history_, history_.key());
         result_.add({text_value("first_valid_from"), text_value(psprintf("backdated to %s", text)),
                      pg::nullable(changed)});
         changed_rows += changed;
@@ -220,13 +230,21 @@ public:
     int64 changed_rows = 0;
 
 private:
-    // Retimes one key's versions, and returns those that are to be stored, with the ids that go with them.
+    // Retimes one key's versions, and returns those that are to be stored.
     using Convert = pg::Callback<std::span<Version>(std::span<Version>)>;
 
-    // Refuses an outcome with more problems than before.
-    int64 rewrite(const char *option, const table::Key &key, const pg::Columns &columns, Convert convert) {
-        const Census before(history_, history_.key());
-        table::VersionId id_of(key.values(), history_.scale.type);
+    // Each reservation ends later than the last, so that the ids which avoid it differ too.
+    void reserve_ids(std::optional<Timestamp> until) {
+        std::optional<Timestamp> &reserved = history_.layout.ids_reserved_until;
+        reserved =
+            std::max(until, reserved ? std::optional(*reserved + (*reserved < DT_NOEND)) : std::nullopt);
+    }
+
+    // Refuses an outcome with more problems than before. Store the layout afterwards.
+    int64 retime(const char *option, const pg::Columns &columns, Convert convert) {
+        const table::Key key = history_.key();
+        const Census before(history_, key);
+        std::optional<Timestamp> last_vacated;
         Edits edits(history_);
         BoundaryMoves moves(key);
         pg::with_new_snapshot([&] {
@@ -239,12 +257,14 @@ private:
                 for (const Version &version : convert(versions))
                     if (const Period &period = version.period; period.dated)
                         edits.change(version.address,
-                                     {.id = id_of(reader.key_of(version), period.start),
-                                      .start = period.start,
+                                     {.start = period.start,
                                       .end = period.open ? std::nullopt : std::optional(period.end),
                                       .updated_at = version.updated_at});
-                for (int i = 0; i < old_periods.size(); i++)
+                for (int i = 0; i < old_periods.size(); i++) {
                     moves.add(reader.key_of(versions[i]), old_periods[i], versions[i].period);
+                    if (old_periods[i].start != versions[i].period.start)
+                        last_vacated = std::max(last_vacated, std::optional(old_periods[i].start));
+                }
             });
             edits.apply();
         });
@@ -254,6 +274,8 @@ private:
         if (changed > 0)
             moves.update_undo_records(history_);
         moves.end();
+        if (last_vacated)
+            reserve_ids(last_vacated);
         return changed;
     }
 
@@ -288,6 +310,7 @@ private:
 
     table::History &history_;
     table::Run &run_;
+    table::Memory &memory_;
     ResultRows &result_;
 };
 
@@ -295,6 +318,10 @@ void alter(FunctionCallInfo call, ResultRows &result) {
     pg::Arguments arguments(call);
     auto options = table::LayoutOptions::from(arguments, 1, 2);
     const char *first_valid_from = arguments.text(5);
+    const char *fill_from = arguments.text(6);
+    if (fill_from && !options.key)
+        ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("fill_from needs a new key"),
+                errhint("Give key too."));
     table::History history = open_target(arguments, ACL_UPDATE);
     if (!pg::owns_relation(history.relid))
         aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_TABLE, get_rel_name(history.relid));
@@ -310,7 +337,7 @@ void alter(FunctionCallInfo call, ResultRows &result) {
     find_all_inheritors(history.relid, AccessExclusiveLock, nullptr);
 
     LoggedCall logged("alter", history, call, false);
-    Alteration alteration(history, logged.run, result);
+    Alteration alteration(history, logged, result);
     if (options.meta_columns)
         alteration.rename_meta_columns(options.meta_columns);
     if (options.time_zone)
@@ -318,7 +345,7 @@ void alter(FunctionCallInfo call, ResultRows &result) {
     if (options.valid_to_current)
         alteration.move_open_end(options.valid_to_current);
     if (options.key)
-        alteration.change_key(options.key);
+        alteration.change_key(options.key, fill_from);
     if (first_valid_from)
         alteration.backdate(first_valid_from);
     logged.finish(alteration.changed_rows, 0);
@@ -328,6 +355,7 @@ void alter(FunctionCallInfo call, ResultRows &result) {
 } // namespace scd2::admin
 
 SQL_FUNCTION(scd2_alter) {
+    scd2::table::Extension::current();
     scd2::admin::ResultRows result(fcinfo);
     scd2::pg::with_spi([&] { scd2::admin::alter(fcinfo, result); });
     return 0;

@@ -13,12 +13,12 @@ namespace scd2::admin {
 namespace {
 
 bool owns_extension() {
-    return has_privs_of_role(GetUserId(), table::find_extension().extowner);
+    return has_privs_of_role(GetUserId(), table::Extension::installed().owner);
 }
 
 pg::Parameter readable_targets() {
     static SPIPlanPtr plan = nullptr;
-    pg::Result all = table::run_as_owner(plan, "SELECT target FROM {schema}.scd2_tables", {});
+    pg::Result all = table::run_as_owner(plan, "SELECT target::oid FROM {schema}.scd2_tables", {});
     pg::Vec<Datum> readable;
     for (int64 row = 0; row < all.count; row++)
         if (Datum target = all.value(row, 0).value_or(0);
@@ -33,7 +33,7 @@ void dump(ResultRows &result) {
     table::stream_as_owner(R"(
         WITH shown AS (
             SELECT t, t.table_id, c.oid::regclass AS target, $3 OR pg_has_role($2, c.relowner, 'USAGE') AS owned
-            FROM {schema}.scd2_tables t LEFT JOIN pg_class c ON c.oid = t.target
+            FROM {schema}.scd2_tables t LEFT JOIN pg_class c ON c.oid = t.target::oid
             WHERE c.oid = ANY ($1) OR (c.oid IS NULL AND $3))
         SELECT 'table', to_jsonb(t) - 'bookmark' - CASE WHEN owned THEN '' ELSE 'definition' END
                         || jsonb_build_object('target', target)

@@ -8,14 +8,7 @@ namespace {
 using table::Meta;
 using table::MetaNames;
 
-enum Field {
-    donor_field = Address::width,
-    id_field = donor_field + Address::width,
-    start_field,
-    end_field,
-    updated_at_field,
-    reopen_field
-};
+enum Field { id_field = Address::width, start_field, end_field, updated_at_field, reopen_field, value_field };
 
 // Until takeover, a time column may differ in type from the others.
 pg::TimeScale scale_of(const table::History &history, Meta meta) {
@@ -23,14 +16,15 @@ pg::TimeScale scale_of(const table::History &history, Meta meta) {
             history.layout.zone};
 }
 
-pg::Columns change_columns(const table::History &history) {
+pg::Columns change_columns(const table::History &history, const pg::Columns &values) {
     const MetaNames dbt;
     pg::Columns columns = Address::columns("version");
-    columns.append(Address::columns("donor"));
     columns.push({dbt[Meta::scd_id], TEXTOID});
     for (Meta meta : {Meta::valid_from, Meta::valid_to, Meta::updated_at})
         columns.push({dbt[meta], scale_of(history, meta).type});
     columns.push({"reopen", BOOLOID});
+    for (int i = 0; i < values.size(); i++)
+        columns.push(values[i]).name = psprintf("value%d", i);
     return columns;
 }
 
@@ -52,9 +46,10 @@ void write(const table::History &history, pg::Spool &edits, const char *sql) {
 
 } // namespace
 
-Edits::Edits(const table::History &history)
-    : history_(history), removals_(Address::columns("version"), work_mem),
-      changes_(change_columns(history), work_mem), donations_(change_columns(history), work_mem) {}
+Edits::Edits(const table::History &history, const pg::Columns &columns)
+    : history_(history), columns_(columns), removals_(Address::columns("version"), work_mem),
+      changes_(change_columns(history, {}), work_mem), rewrites_(change_columns(history, columns), work_mem) {
+}
 
 void Edits::remove(const Address &version) {
     version.put(removals_.blank(), 0);
@@ -62,7 +57,7 @@ void Edits::remove(const Address &version) {
 }
 
 void Edits::change(const Address &version, const Change &change) {
-    pg::Spool &spool = change.donor ? donations_ : changes_;
+    pg::Spool &spool = change.values ? rewrites_ : changes_;
     TupleTableSlot *row = spool.blank();
     auto set_time = [&](Field field, Meta meta, std::optional<Timestamp> time) {
         if (time) {
@@ -72,8 +67,8 @@ void Edits::change(const Address &version, const Change &change) {
         pg::set(row, field, pg::nullable(time));
     };
     version.put(row, 0);
-    if (change.donor)
-        change.donor->put(row, donor_field);
+    for (int i = 0; change.values && i < columns_.size(); i++)
+        pg::set(row, value_field + i, change.values[i]);
     pg::set(row, id_field, change.id ? pg::present(*change.id) : pg::null_value);
     set_time(start_field, Meta::valid_from, change.start);
     set_time(end_field, Meta::valid_to, change.reopen ? history_.open_end : change.end);
@@ -98,7 +93,7 @@ pg::Strings Edits::assignments() const {
 }
 
 void Edits::copy_into(const char *table) {
-    for (pg::Spool *edits : {&removals_, &changes_, &donations_})
+    for (pg::Spool *edits : {&removals_, &changes_, &rewrites_})
         write(history_, *edits,
               pg::fill("INSERT INTO {copy} SELECT t.* FROM {table} t JOIN e ON {match}",
                        {{"copy", table},
@@ -106,34 +101,26 @@ void Edits::copy_into(const char *table) {
                         {"match", Address::match_sql(history_, "t", "e", "version")}}));
 }
 
-void Edits::apply(const pg::Columns &donated) {
-    pg::Strings donations = assignments();
-    const char *donor = Address::match_sql(history_, "d", "e", "donor");
-    for (const pg::Column &column : donated) {
-        const char *given = pg::column_sql("d", column.name);
-        // A donor has the same key. Citus must be told that it is in the same shard.
-        if (history_.distribution && pg::same(history_.distribution->column, column.name))
-            donor = psprintf("%s AND %s", donor,
-                             citus::joinable_equal_sql(column.type, given, pg::column_sql("t", column.name)));
-        else
-            donations.push(psprintf("%s = %s", quote_identifier(column.name), given));
-    }
-    auto run = [&](pg::Spool &edits, const char *statement) {
+void Edits::apply() {
+    pg::Strings rewrites = assignments();
+    // A version keeps its key, and Citus allows no assignment to the column that it goes by.
+    for (int i = 0; i < columns_.size(); i++)
+        if (!history_.distribution || !pg::same(history_.distribution->column, columns_[i].name))
+            rewrites.push(psprintf("%s = e.value%d", quote_identifier(columns_[i].name), i));
+    auto run = [&](pg::Spool &edits, const char *statement, const pg::Strings &set) {
         write(history_, edits,
               pg::fill(statement, {{"table", history_.sql},
                                    {"match", Address::match_sql(history_, "t", "e", "version")},
-                                   {"donor", donor},
-                                   {"donations", pg::join(donations)},
-                                   {"changes", pg::join(assignments())}}));
+                                   {"set", pg::join(set)}}));
     };
     // A version can be reopened only once the open one has gone.
-    run(removals_, "DELETE FROM {table} t USING e WHERE {match}");
-    run(donations_, "UPDATE {table} t SET {donations} FROM e, {table} d WHERE {donor} AND {match}");
-    run(changes_, "UPDATE {table} t SET {changes} FROM e WHERE {match}");
+    run(removals_, "DELETE FROM {table} t USING e WHERE {match}", {});
+    run(rewrites_, "UPDATE {table} t SET {set} FROM e WHERE {match}", rewrites);
+    run(changes_, "UPDATE {table} t SET {set} FROM e WHERE {match}", assignments());
 }
 
 void Edits::end() {
-    for (pg::Spool *edits : {&removals_, &changes_, &donations_})
+    for (pg::Spool *edits : {&removals_, &changes_, &rewrites_})
         edits->end();
 }
 

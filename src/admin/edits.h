@@ -8,7 +8,8 @@ namespace scd2::admin {
 
 class Edits {
 public:
-    explicit Edits(const table::History &history);
+    // `columns` are those that a change may give values for.
+    explicit Edits(const table::History &history, const pg::Columns &columns = {});
 
     struct Change {
         std::optional<Datum> id = {};
@@ -16,8 +17,7 @@ public:
         std::optional<Timestamp> end = {};
         bool reopen = false;
         std::optional<Timestamp> updated_at = {};
-        // The version takes its values from this one.
-        const Address *donor = nullptr;
+        const NullableDatum *values = nullptr;
     };
 
     // A version may be given to these at most once.
@@ -25,22 +25,22 @@ public:
     void change(const Address &version, const Change &change);
 
     int64 removed() const { return removals_.size(); }
-    int64 changed() const { return changes_.size() + donations_.size(); }
+    int64 changed() const { return changes_.size() + rewrites_.size(); }
 
     // Copies the versions that are about to be edited into a table with the same columns.
     void copy_into(const char *table);
-    // Raises 40001 if any of them has been edited since it was read. `donated` are the columns that a donor
-    // gives.
-    void apply(const pg::Columns &donated = {});
+    // Raises 40001 if any of them has been edited since it was read.
+    void apply();
     void end();
 
 private:
     pg::Strings assignments() const;
 
     const table::History &history_;
+    pg::Columns columns_;
     pg::Spool removals_;
     pg::Spool changes_;
-    pg::Spool donations_;
+    pg::Spool rewrites_; // the changes that have values
     pg::Vec<table::Meta> assigned_;
 };
 

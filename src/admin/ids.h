@@ -13,13 +13,15 @@ class IdSorter {
 
 public:
     explicit IdSorter(const table::Key &key)
-        : sorter_(columns(key), 1, maintenance_work_mem / 4),
+        : sorter_(columns(key), 2, maintenance_work_mem / 4),
           key_(pg::make_virtual_slot(pg::descriptor_of(key.values()))),
           row_(MakeSingleTupleTableSlot(sorter_.blank()->tts_tupleDescriptor, &TTSOpsMinimalTuple)) {}
 
-    void add(NullableDatum id, const TupleTableSlot *key, const Note &note) {
+    // A version that `yields` does not make the id of one that does not a repeated one.
+    void add(NullableDatum id, const TupleTableSlot *key, const Note &note, bool yields = false) {
         TupleTableSlot *row = sorter_.blank();
         pg::set(row, id_field, id);
+        pg::set(row, yields_field, pg::present(BoolGetDatum(yields)));
         pg::set(row, note_field,
                 pg::present(PointerGetDatum(
                     cstring_to_text_with_len(reinterpret_cast<const char *>(&note), sizeof note))));
@@ -39,23 +41,25 @@ public:
                 slot_getallattrs(row_);
                 sorter_.advance();
                 NullableDatum id = pg::get(row_, id_field);
-                bool repeats_next =
-                    !id.isnull && sorter_.current() && sorter_.compare(row_, sorter_.current(), 1) == 0;
+                auto equals_next = [&](int fields) {
+                    return !id.isnull && sorter_.current() &&
+                           sorter_.compare(row_, sorter_.current(), fields) == 0;
+                };
                 for (int i = 0; i < key_->tts_nvalid; i++)
                     pg::set(key_, i, pg::get(row_, key_field + i));
                 Note note;
                 memcpy(&note, VARDATA_ANY(DatumGetPointer(row_->tts_values[note_field])), sizeof note);
-                handler(id, repeats_previous || repeats_next, key_, note);
-                repeats_previous = repeats_next;
+                handler(id, repeats_previous || equals_next(2), key_, note);
+                repeats_previous = equals_next(1);
             });
         sorter_.end();
     }
 
 private:
-    enum Field { id_field, note_field, key_field };
+    enum Field { id_field, yields_field, note_field, key_field };
 
     static pg::Columns columns(const table::Key &key) {
-        pg::Columns result{{"id", BYTEAOID}, {"note", BYTEAOID}};
+        pg::Columns result{{"id", BYTEAOID}, {"yields", BOOLOID}, {"note", BYTEAOID}};
         result.append(key.values());
         return result;
     }

@@ -20,7 +20,7 @@ PastRun::PastRun(const table::History &history, std::optional<int64> run_id) : t
         SELECT run_id,
                CASE WHEN action <> 'snapshot' THEN format('it is a call of scd2_%s(), not a snapshot', action)
                     WHEN undone_by IS NOT NULL THEN format('run %s has undone it already', undone_by)
-                    WHEN NOT in_effect THEN 'it wrote nothing'
+                    WHEN NOT in_effect THEN NULL -- it wrote nothing, but keeps as_of from going back
                     WHEN finished_at < clock_timestamp() - $4 * interval '24 hours'
                         THEN format('it is more than %s days old', $4)
                     WHEN compared_columns IS NULL THEN 'scd2_alter() has changed the key since'

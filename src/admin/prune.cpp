@@ -1,5 +1,6 @@
 // scd2_prune().
 #include "admin/call.h"
+#include "table/extension.h"
 #include "table/lock.h"
 #include "table/shards.h"
 
@@ -34,6 +35,7 @@ int64 prune(FunctionCallInfo call) {
 } // namespace scd2::admin
 
 SQL_FUNCTION(scd2_prune) {
+    scd2::table::Extension::current();
     int64 removed = 0;
     scd2::pg::with_spi([&] { removed = scd2::admin::prune(fcinfo); });
     PG_RETURN_INT64(removed);

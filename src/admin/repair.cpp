@@ -4,6 +4,9 @@
 #include "admin/ids.h"
 #include "admin/suspects.h"
 #include "pg/transaction.h"
+#include "table/adopt.h"
+#include "table/extension.h"
+#include "table/guard.h"
 #include "table/lock.h"
 #include "table/version_id.h"
 
@@ -22,6 +25,7 @@ struct Mend {
     Period stored;
     Period mended;
     const char *removal; // why it goes, if it does
+    bool start_was_anothers = false;
 };
 
 Mend examine(const Version &version, bool null_key) {
@@ -126,12 +130,18 @@ class Repair {
 public:
     Repair(Versions &versions, ResultRows &result, const char *copies)
         : edits(versions.history), versions_(versions), result_(result), copies_(copies),
-          id_of_(versions.key.values(), versions.history.scale.type), ids_(versions.key) {}
+          id_of_(versions.key.values(), versions.history.scale.type,
+                 versions.history.layout.ids_reserved_until),
+          ids_(versions.key), names_(name_columns(versions.key), work_mem) {}
 
     void plan() {
-        versions_.each_key(
-            {.keys = find_suspects(versions_, false), .addresses = true},
-            [&](const TupleTableSlot *key, std::span<Version> of_key) { mend_periods(key, of_key); });
+        versions_.each_version({.keys = find_suspects(versions_, false), .addresses = true},
+                               [&](const TupleTableSlot *key, const Version &version, bool last) {
+                                   add(key, version);
+                                   if (last)
+                                       mend_periods();
+                               });
+        names_.end();
         ids_.each([&](NullableDatum id, bool repeated, const TupleTableSlot *key, const Mend &mend) {
             keep(key, mend, id, repeated);
         });
@@ -140,48 +150,71 @@ public:
     Edits edits;
 
 private:
-    void mend_periods(const TupleTableSlot *key, std::span<Version> versions) {
-        pg::Vec<Mend> mends;
-        for (const Version &version : versions)
-            mends.push(examine(version, versions_.is_null(key)));
+    static pg::Columns name_columns(const table::Key &key) {
+        pg::Columns columns = key.values();
+        columns.push({"id", TEXTOID});
+        return columns;
+    }
+
+    // A key may have millions of versions, so only their periods stay in memory.
+    void add(const TupleTableSlot *key, const Version &version) {
+        mends_.push(examine(version, versions_.is_null(key)));
+        for (int i = 0; i < versions_.key.size(); i++)
+            pg::set(names_.blank(), i, pg::get(key, i));
+        pg::set(names_.blank(), versions_.key.size(), version.id);
+        names_.add(names_.blank());
+    }
+
+    void mend_periods() {
         pg::Vec<Mend *> sound;
-        for (Mend &mend : mends)
+        for (Mend &mend : mends_)
             if (!mend.removal)
                 sound.push(&mend);
         separate(sound);
+        // A version that moves keeps its id, which may be the usual one of a version that needs another.
+        pg::Vec<Timestamp> vacated;
+        for (const Mend *mend : sound)
+            if (mend->stored.dated && moves(*mend))
+                vacated.push(mend->stored.start);
+        std::ranges::sort(vacated);
+        for (Mend &mend : mends_)
+            scratch_.use([&] {
+                CHECK_FOR_INTERRUPTS();
+                mend.start_was_anothers = std::ranges::binary_search(vacated, mend.mended.start);
+                settle(mend, names_.next());
+            });
+        mends_.clear();
+        names_.clear();
+    }
 
-        for (int i = 0; i < mends.size(); i++) {
-            const Mend &mend = mends[i];
-            if (mend.removal) {
-                edits.remove(mend.address);
-                report("remove", key, mend, psprintf("is removed: %s", mend.removal));
-                continue;
-            }
-            if (mend.mended != mend.stored)
-                report(moves(mend)        ? "move_start"
-                       : mend.stored.open ? "close"
-                                          : "shorten",
-                       key, mend, psprintf("becomes %s", versions_.describe(mend.mended)));
-            const TupleTableSlot *own = versions_.key_of(versions[i]);
-            ids_.add(moves(mend) ? pg::present(id_of_(own, mend.mended.start)) : versions[i].id, own, mend);
+    // `name` is the version's key and id.
+    void settle(const Mend &mend, const TupleTableSlot *name) {
+        if (mend.removal) {
+            edits.remove(mend.address);
+            return report("remove", name, mend, psprintf("is removed: %s", mend.removal));
         }
+        if (mend.mended != mend.stored)
+            report(moves(mend)        ? "move_start"
+                   : mend.stored.open ? "close"
+                                      : "shorten",
+                   name, mend, psprintf("becomes %s", versions_.describe(mend.mended)));
+        ids_.add(pg::get(name, versions_.key.size()), name, mend, moves(mend));
     }
 
     void keep(const TupleTableSlot *key, const Mend &mend, NullableDatum id, bool repeated) {
         Edits::Change change;
-        if (moves(mend)) {
+        if (moves(mend))
             change.start = mend.mended.start;
-            change.id = id.value;
-        } else if (id.isnull || repeated) {
+        if (id.isnull || repeated) {
             Datum right = id_of_(key, mend.mended.start);
             if (id.isnull || !datum_image_eq(id.value, right, false, -1)) {
-                change.id = right;
-                report("new_id", key, mend, psprintf("gets the id %s", pg::string_of(right)));
+                change.id = mend.start_was_anothers ? DirectFunctionCall1(md5_text, right) : right;
+                report("new_id", key, mend, psprintf("gets the id %s", pg::string_of(*change.id)));
             }
         }
         if (mend.mended.end != mend.stored.end)
             change.end = mend.mended.end;
-        if (change.id || change.end)
+        if (change.id || change.start || change.end)
             edits.change(mend.address, change);
     }
 
@@ -200,7 +233,27 @@ private:
     const char *copies_;
     table::VersionId id_of_;
     IdSorter<Mend> ids_;
+    pg::Vec<Mend> mends_; // of the key in hand
+    pg::Spool names_;
+    pg::Scratch scratch_;
 };
+
+// By a wrong key, sound versions look like faults.
+void check_key_is_real(const table::History &history, const table::Key &key, const Edits &edits,
+                       table::Guard &guard) {
+    auto has_more_than = [&](int64 rows) {
+        return pg::run(psprintf("SELECT FROM %s OFFSET $1 LIMIT 1", history.sql), {rows}).count > 0;
+    };
+    if (edits.removed() > 0 && !has_more_than(edits.removed()))
+        return guard.trip(psprintf("the repair would remove every version of %s", history.sql),
+                          "Check the key and the meta columns.");
+    if ((history.adopted && edits.changed() + edits.removed() == 0) || !has_more_than(table::least_keys - 1))
+        return;
+    for (int column : key.columns_used())
+        if (const char *name = key.columns[column].name; !table::has_values(history.sql, name))
+            return guard.trip(psprintf("key column \"%s\" is NULL throughout %s", name, history.sql),
+                              "Check the key.");
+}
 
 void repair(FunctionCallInfo call, ResultRows &result) {
     pg::Arguments arguments(call);
@@ -218,6 +271,10 @@ void repair(FunctionCallInfo call, ResultRows &result) {
         Repair repair(versions, result, copies);
         repair.plan();
         Edits &edits = repair.edits;
+        table::Guard guard{arguments.flag(6), dry_run};
+        check_key_is_real(history, key, edits, guard);
+        if (guard.was_forced)
+            logged.run.alerts.push("forced");
         if (!dry_run && edits.changed() + edits.removed() > 0) {
             create_table_for_copies(history, copies);
             edits.copy_into(copies);
@@ -232,6 +289,7 @@ void repair(FunctionCallInfo call, ResultRows &result) {
 } // namespace scd2::admin
 
 SQL_FUNCTION(scd2_repair) {
+    scd2::table::Extension::current();
     scd2::admin::ResultRows result(fcinfo);
     scd2::pg::with_spi([&] { scd2::admin::repair(fcinfo, result); });
     return 0;

@@ -2,6 +2,7 @@
 #include "admin/call.h"
 #include "admin/versions.h"
 #include "pg/transaction.h"
+#include "table/extension.h"
 
 #include <cmath>
 
@@ -131,6 +132,7 @@ private:
 
 SQL_FUNCTION(scd2_stats) {
     using namespace scd2;
+    table::Extension::current();
     pg::Arguments arguments(fcinfo);
     admin::ResultRows result(fcinfo);
     pg::with_spi([&] {

@@ -3,6 +3,7 @@
 #include "admin/edits.h"
 #include "admin/past_run.h"
 #include "pg/transaction.h"
+#include "table/extension.h"
 #include "table/lock.h"
 
 extern "C" {
@@ -94,7 +95,7 @@ private:
         if (period_ != kept_->period)
             (period_.open ? tally_.reopened : tally_.extended)++;
         Edits::Change change{.reopen = period_.open && !row_->period.open,
-                             .donor = donor_ ? &donor_->address : nullptr};
+                             .values = donor_ ? donor_->values + compared_.size() : nullptr};
         if (!period_.open && period_.end != row_->period.end)
             change.end = period_.end;
         if (row_ != kept_) {
@@ -162,7 +163,7 @@ KeySet find_touched_keys(Versions &versions, const PastRun &run, const table::La
     return touched;
 }
 
-Tally plan(Versions &versions, const PastRun &run, Edits &edits) {
+Tally plan(Versions &versions, const PastRun &run, const pg::Columns &stored, Edits &edits) {
     const table::LastingHash hash_of(versions.key.values());
     const KeySet touched = find_touched_keys(versions, run, hash_of);
     const pg::Columns compared = columns_named(versions.history, run.compared_columns);
@@ -184,7 +185,10 @@ Tally plan(Versions &versions, const PastRun &run, Edits &edits) {
                               run.made(version.period.end, hashes));
         rewrite.finish();
     };
-    versions.each_key({.keys = &touched, .addresses = true, .columns = compared}, rewrite_key);
+    pg::Columns columns;
+    columns.append(compared);
+    columns.append(stored);
+    versions.each_key({.keys = &touched, .addresses = true, .columns = columns}, rewrite_key);
     return tally;
 }
 
@@ -206,12 +210,14 @@ void undo(FunctionCallInfo call, ResultRows &result) {
         std::optional<Datum> given = arguments.value(1);
         PastRun run(history, given ? std::optional(DatumGetInt64(*given)) : std::nullopt);
         Versions versions(history, key);
-        Edits edits(history);
-        Tally tally = plan(versions, run, edits);
+        pg::Strings names = logged.memory.source_columns;
+        names.append(run.compared_columns);
+        const pg::Columns stored = stored_columns(history, names);
+        Edits edits(history, stored);
+        Tally tally = plan(versions, run, stored, edits);
         if (!dry_run) {
-            pg::Strings stored = logged.memory.source_columns;
-            stored.append(run.compared_columns);
-            edits.apply(stored_columns(history, stored));
+            edits.apply();
+            logged.memory.observed_at.reset(); // the next call finds it in the log
             logged.memory.written_at = run.written_at_without();
             run.mark_undone(logged.finish(edits.changed(), edits.removed()));
         }
@@ -225,6 +231,7 @@ void undo(FunctionCallInfo call, ResultRows &result) {
 } // namespace scd2::admin
 
 SQL_FUNCTION(scd2_undo) {
+    scd2::table::Extension::current();
     scd2::admin::ResultRows result(fcinfo);
     scd2::pg::with_spi([&] { scd2::admin::undo(fcinfo, result); });
     return 0;

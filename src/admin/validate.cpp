@@ -4,6 +4,7 @@
 #include "admin/ids.h"
 #include "admin/suspects.h"
 #include "pg/transaction.h"
+#include "table/extension.h"
 #include "table/lock.h"
 
 namespace scd2::admin {
@@ -28,45 +29,51 @@ void check_version(const Versions &reader, const Version &version, bool null_key
         complain("inverted_period", "ends before it starts");
 }
 
-void check_timeline(const Versions &reader, std::span<Version> versions, bool gaps, Report report) {
-    int64 open = std::ranges::count_if(versions, [](const Version &version) { return version.period.open; });
-    if (open > 1)
-        report("several_open", psprintf("%lld versions are open", static_cast<long long>(open)));
-
-    const Period *longest = nullptr; // of those so far, the one that ends last
-    for (const Version &version : versions) {
-        const Period &period = version.period;
+// Follows one key's versions, in order.
+class TimelineCheck {
+public:
+    void add(const Versions &reader, const Period &period, bool gaps, Report report) {
+        open_ += period.open;
         if (!period.is_sound())
-            continue;
+            return;
         auto relate = [&](const char *problem, const char *relation) {
             report(problem, psprintf("version %s %s %s", reader.describe(period), relation,
-                                     reader.describe(*longest)));
+                                     reader.describe(longest_)));
         };
-        // That two open versions overlap has been said already.
-        if (longest && period.start < longest->end && !(period.open && longest->open))
-            relate("overlap", period == *longest ? "has the same period as" : "overlaps");
-        if (longest && period.start > longest->end && gaps)
+        // That two open versions overlap is said once, at the end.
+        if (longest_.dated && period.start < longest_.end && !(period.open && longest_.open))
+            relate("overlap", period == longest_ ? "has the same period as" : "overlaps");
+        if (longest_.dated && period.start > longest_.end && gaps)
             relate("gap", "leaves a gap after");
-        if (!longest || period.end > longest->end)
-            longest = &period;
+        if (!longest_.dated || period.end > longest_.end)
+            longest_ = period;
     }
-}
+
+    void finish(Report report) const {
+        if (open_ > 1)
+            report("several_open", psprintf("%lld versions are open", static_cast<long long>(open_)));
+    }
+
+private:
+    int64 open_ = 0;
+    Period longest_{}; // of those so far, the one that ends last
+};
 
 } // namespace
 
 void find_problems(Versions &versions, bool gaps, pg::Callback<void(const Problem &)> report) {
     IdSorter<Period> ids(versions.key);
-    versions.each_key({.keys = find_suspects(versions, gaps)}, [&](const TupleTableSlot *key,
-                                                                   std::span<Version> of_key) {
+    TimelineCheck timeline;
+    auto check = [&](const TupleTableSlot *key, const Version &version, bool last) {
         auto report_here = [&](const char *problem, const char *detail) { report({problem, key, detail}); };
-        bool null_key = versions.is_null(key);
-        for (const Version &version : of_key) {
-            check_version(versions, version, null_key, report_here);
-            ids.add(version.id, key, version.period);
-        }
-        if (!null_key)
-            check_timeline(versions, of_key, gaps, report_here);
-    });
+        check_version(versions, version, versions.is_null(key), report_here);
+        ids.add(version.id, key, version.period);
+        if (!versions.is_null(key))
+            timeline.add(versions, version.period, gaps, report_here);
+        if (last)
+            std::exchange(timeline, {}).finish(report_here);
+    };
+    versions.each_version({.keys = find_suspects(versions, gaps)}, check);
     ids.each([&](NullableDatum id, bool repeated, const TupleTableSlot *key, Period period) {
         if (repeated)
             report({"duplicate_id", key,
@@ -79,6 +86,7 @@ void find_problems(Versions &versions, bool gaps, pg::Callback<void(const Proble
 
 SQL_FUNCTION(scd2_validate) {
     using namespace scd2;
+    table::Extension::current();
     pg::Arguments arguments(fcinfo);
     admin::ResultRows result(fcinfo);
     pg::with_spi([&] {

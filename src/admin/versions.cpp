@@ -16,13 +16,16 @@ namespace {
 using table::Meta;
 
 // What follows the key's parts in a row. A skim ends after the id.
-enum Field { start_field, end_field, id_field, updated_at_field, tombstone_field, more_field };
+enum Field { start_field, end_field, open_field, id_field, updated_at_field, tombstone_field, more_field };
 
 // Ends after this are open. Only a table without a layout has any.
 Timestamp far_future(const table::History &history) {
     if (history.adopted || history.open_end)
         return DT_NOEND;
-    return history.scale.from_instant(GetCurrentTransactionStartTimestamp() + 366 * USECS_PER_DAY);
+    Interval year{0, 0, MONTHS_PER_YEAR};
+    return history.scale.from_instant(DatumGetTimestampTz(DirectFunctionCall2(
+        timestamptz_pl_interval, TimestampTzGetDatum(GetCurrentTransactionStartTimestamp()),
+        IntervalPGetDatum(&year))));
 }
 
 NullableDatum copy_value(const TupleTableSlot *row, int column) {
@@ -109,8 +112,8 @@ const char *Versions::describe(const Period &period) const {
 
 const char *Versions::select_sql(const pg::Strings &more) const {
     pg::Strings list = key.sql(history.relid, "t");
-    for (Meta meta : {Meta::valid_from, Meta::valid_to, Meta::scd_id})
-        list.push(history.meta_sql(meta, "t"));
+    list.append({history.meta_sql(Meta::valid_from, "t"), history.meta_sql(Meta::valid_to, "t"), "false",
+                 history.meta_sql(Meta::scd_id, "t")});
     list.append(more);
     return psprintf("SELECT %s FROM %s t", pg::join(list), history.sql);
 }
@@ -143,7 +146,9 @@ void Versions::skim(pg::Callback<void(const TupleTableSlot *, const Period &, Nu
 
 Version Versions::copy_version(const TupleTableSlot *row, const Wanted &wanted) const {
     Version version{};
-    version.period = period_in(row);
+    auto sorted = [&](Field field) { return pg::number_in(pg::get(row, key.size() + field)); };
+    version.period = {sorted(start_field).value_or(DT_NOBEGIN), sorted(end_field).value_or(DT_NOEND),
+                      sorted(start_field).has_value(), pg::is_true(pg::get(row, key.size() + open_field))};
     version.id = copy_value(row, key.size() + id_field);
     if (NullableDatum time = pg::get(row, key.size() + updated_at_field); !time.isnull)
         version.updated_at =
@@ -156,10 +161,8 @@ Version Versions::copy_version(const TupleTableSlot *row, const Wanted &wanted) 
     return version;
 }
 
-void Versions::each_key(const Wanted &wanted,
-                        pg::Callback<void(const TupleTableSlot *, std::span<Version>)> handler) {
-    if (wanted.keys && wanted.keys->empty())
-        return;
+// In the sorter, a row has its period on the table's scale.
+pg::Sorter *Versions::sort(const Wanted &wanted) {
     pg::Strings more{history.meta_sql(Meta::updated_at, "t"), history.is_tombstone_sql("t")};
     for (const pg::Column &column : wanted.columns)
         more.push(pg::column_sql("t", column.name));
@@ -170,19 +173,57 @@ void Versions::each_key(const Wanted &wanted,
     pg::Sorter *sorter = nullptr;
     with_settings([&] {
         pg::Select select(select_sql(more));
-        sorter = pg::make<pg::Sorter>(pg::columns_of(select.columns()), key.size(), maintenance_work_mem / 2);
+        pg::Columns columns = pg::columns_of(select.columns());
+        columns[key.size() + start_field].type = columns[key.size() + end_field].type = INT8OID;
+        sorter = pg::make<pg::Sorter>(columns, key.size() + id_field, maintenance_work_mem / 2);
         select.stream([&](TupleTableSlot *row) {
             progress.count_row();
             slot_getsomeattrs(row, key.size());
-            if (!wanted.keys || wanted.keys->may_hold(hash(row)))
-                sorter->add(row);
+            if (wanted.keys && !wanted.keys->may_hold(hash(row)))
+                return;
+            slot_getallattrs(row);
+            TupleTableSlot *sorted = sorter->blank();
+            for (int i = 0; i < columns.size(); i++)
+                pg::set(sorted, i, pg::get(row, i));
+            const Period period = period_in(row);
+            pg::set(sorted, key.size() + start_field, {TimestampGetDatum(period.start), !period.dated});
+            pg::set(sorted, key.size() + end_field, pg::nullable(period.end));
+            pg::set(sorted, key.size() + open_field, pg::present(BoolGetDatum(period.open)));
+            sorter->add(sorted);
         });
     });
-
     progress.begin("examining keys");
+    sorter->start();
+    return sorter;
+}
+
+void Versions::each_version(const Wanted &wanted,
+                            pg::Callback<void(const TupleTableSlot *, const Version &, bool)> handler) {
+    if (wanted.keys && wanted.keys->empty())
+        return;
+    pg::Sorter *sorter = sort(wanted);
+    TupleTableSlot *own = pg::make_virtual_slot(pg::descriptor_of(key.values()));
+    pg::Scratch scratch;
+    while (sorter->current())
+        scratch.use([&] {
+            progress.count_row();
+            const Version version = copy_version(sorter->current(), wanted);
+            fill(own, version.key);
+            sorter->advance();
+            handler(own, version,
+                    !sorter->current() || sorter->compare(own, sorter->current(), key.size()) != 0);
+        });
+    sorter->end();
+}
+
+void Versions::each_key(const Wanted &wanted,
+                        pg::Callback<void(const TupleTableSlot *, std::span<Version>)> handler) {
+    if (wanted.keys && wanted.keys->empty())
+        return;
+    pg::Sorter *sorter = sort(wanted);
     TupleTableSlot *first = pg::make_virtual_slot(pg::descriptor_of(key.values()));
     pg::Scratch scratch;
-    for (sorter->start(); sorter->current();)
+    while (sorter->current())
         scratch.use([&] {
             fill(first, copy_values(sorter->current(), 0, key.size()));
             pg::Vec<Version> versions;
@@ -191,9 +232,6 @@ void Versions::each_key(const Wanted &wanted,
                 versions.push(copy_version(sorter->current(), wanted));
                 sorter->advance();
             } while (sorter->current() && sorter->compare(first, sorter->current(), key.size()) == 0);
-            std::ranges::sort(versions, {}, [](const Version &version) {
-                return std::tuple(version.period.start, version.period.end, version.period.open);
-            });
             handler(first, std::span(versions.begin(), versions.end()));
         });
     sorter->end();

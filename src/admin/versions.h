@@ -7,6 +7,7 @@
 #include "admin/address.h"
 #include "pg/hash_filter.h"
 #include "pg/progress.h"
+#include "pg/spool.h"
 #include "table/history.h"
 
 namespace scd2::admin {
@@ -59,8 +60,12 @@ public:
         bool addresses = false;
         pg::Columns columns = {};
     };
-    // Hands over each key's versions in order of their start, then their end. The handler runs in a memory
-    // context that is reset after each key.
+    // Hands over the versions in order of key, start and end, and says whether each is its key's last. The
+    // handler runs in a memory context that is reset after each.
+    void each_version(const Wanted &wanted,
+                      pg::Callback<void(const TupleTableSlot *key, const Version &, bool last)> handler);
+
+    // The same, with all of a key's versions in memory at once.
     void each_key(const Wanted &wanted,
                   pg::Callback<void(const TupleTableSlot *key, std::span<Version>)> handler);
 
@@ -89,6 +94,7 @@ private:
 
     const char *select_sql(const pg::Strings &more) const;
     Period period_in(const TupleTableSlot *row) const;
+    pg::Sorter *sort(const Wanted &wanted);
     Version copy_version(const TupleTableSlot *row, const Wanted &wanted) const;
 
     pg::Vec<PartHash> hashes_;

@@ -79,7 +79,7 @@ const PlannedStmt *try_to_plan(const pg::Select &query) {
 } // namespace
 
 const char *function_sql(const char *name) {
-    return quote_qualified_identifier(get_namespace_name(table::find_extension().extnamespace), name);
+    return quote_qualified_identifier(table::internal_schema, name);
 }
 
 const char *joinable_equal_sql(Oid type, const char *left, const char *right) {

@@ -2,6 +2,7 @@
 // wherever it can, which leaves the comparison that one would write by hand.
 #include "pg/text.h"
 #include "pg/time.h"
+#include "table/extension.h"
 
 extern "C" {
 #include "nodes/nodeFuncs.h"
@@ -25,7 +26,7 @@ public:
         : context_(function->fn_mcxt), from_(get_fn_expr_argtype(function, 0)),
           to_(get_fn_expr_rettype(function)) {
         Oid spelled = GetSysCacheOid2(TYPENAMENSP, Anum_pg_type_oid, CStringGetDatum("scd2_time"),
-                                      ObjectIdGetDatum(get_func_namespace(function->fn_oid)));
+                                      ObjectIdGetDatum(table::Extension::current().schema));
         if (!is_time(from_) && from_ != spelled)
             ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH), errmsg("the value to convert must be a time"));
     }

@@ -85,9 +85,10 @@ Query *select_versions(const Source &source, const pg::Vec<Oid> &types, const ch
 Query *plan_again(const Source &source, const pg::Vec<Oid> &types) {
     constexpr std::array times{"", "$2", "$2, $3"};
     return analyze(
-        pg::fill(
-            "SELECT * FROM {extension}.scd2_plan_again($1, VARIADIC ARRAY[{times}]::{extension}.scd2_time[])",
-            {{"extension", source.extension}, {"times", times[types.size() - 1]}}),
+        pg::fill("SELECT * FROM {extension}.scd2_plan_again($1, VARIADIC ARRAY[{times}]::{time}[])",
+                 {{"extension", source.extension},
+                  {"time", pg::type_sql(source.time_type)},
+                  {"times", times[types.size() - 1]}}),
         types);
 }
 
@@ -114,9 +115,9 @@ Query *versions_query(const pg::Vec<Oid> &types) {
 }
 
 Query *call_query(const char *function, const pg::Vec<Oid> &types) {
-    const char *schema = get_namespace_name(table::find_extension().extnamespace);
+    table::Extension::current();
     return analyze(psprintf("SELECT (r).* FROM (SELECT %s($1, $2, $3) AS r) AS rows",
-                            quote_qualified_identifier(schema, function)),
+                            quote_qualified_identifier(table::internal_schema, function)),
                    types);
 }
 

@@ -101,8 +101,8 @@ Source *describe(Oid relid) {
     ListCell *cell;
     foreach (cell, find_all_inheritors(relid, NoLock, nullptr))
         source->relations.push(lfirst_oid(cell));
-    Oid schema = table::find_extension().extnamespace;
-    source->extension = quote_identifier(get_namespace_name(schema));
+    Oid schema = table::Extension::current().schema;
+    source->extension = table::internal_schema;
     source->time_type = GetSysCacheOid2(TYPENAMENSP, Anum_pg_type_oid, CStringGetDatum("scd2_time"),
                                         ObjectIdGetDatum(schema));
     MemoryContextSwitchTo(outer);

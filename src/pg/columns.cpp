@@ -25,6 +25,11 @@ const char *Column::definition_sql() const {
     return psprintf("%s %s%s", quote_identifier(name), type_sql(type, typmod), collate_sql(collation));
 }
 
+bool is_enum_or_array_of_one(Oid type) {
+    Oid element = get_base_element_type(type);
+    return type_is_enum(getBaseType(OidIsValid(element) ? element : type));
+}
+
 Columns columns_of(TupleDesc descriptor) {
     Columns columns;
     for (int i = 0; i < descriptor->natts; i++) {

@@ -15,6 +15,14 @@ struct Column {
     const char *definition_sql() const;
 };
 
+// For messages.
+inline const char *type_name(const Column &column) {
+    return format_type_with_typemod(column.type, column.typmod);
+}
+
+// Also through a domain.
+bool is_enum_or_array_of_one(Oid type);
+
 using Columns = Vec<Column>;
 
 // Leaves out dropped columns.

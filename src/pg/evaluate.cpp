@@ -26,9 +26,21 @@ Expr *cast(Expr *expression, Oid type, int32 typmod) {
     return reinterpret_cast<Expr *>(result);
 }
 
-Cast::Cast(const Column &from, Oid type, int32 typmod)
-    : input_(make_virtual_slot(descriptor_of({from}))),
-      evaluator_(cast(&makeVar(1, 1, from.type, from.typmod, from.collation, 0)->xpr, type, typmod)) {}
+Expr *cast_through_text(Expr *expression, Oid type) {
+    CoerceViaIO *conversion = makeNode(CoerceViaIO);
+    conversion->arg = expression;
+    conversion->resulttype = type;
+    conversion->resultcollid = get_typcollation(type);
+    conversion->location = -1;
+    return &conversion->xpr;
+}
+
+Cast::Cast(const Column &from, Oid type, int32 typmod) : input_(make_virtual_slot(descriptor_of({from}))) {
+    Expr *value = &makeVar(1, 1, from.type, from.typmod, from.collation, 0)->xpr;
+    const bool by_label = is_enum_or_array_of_one(from.type) || is_enum_or_array_of_one(type);
+    evaluator_ =
+        Evaluator(cast(by_label ? cast_through_text(value, getBaseType(type)) : value, type, typmod));
+}
 
 Equality::Equality(const Column &column)
     : type_(lookup_type_cache(getBaseType(column.type), TYPECACHE_EQ_OPR_FINFO)),

@@ -30,7 +30,10 @@ private:
 // CAST(expression AS type), which must exist.
 Expr *cast(Expr *expression, Oid type, int32 typmod = -1);
 
-// Casts lone values from one type to another.
+// The same by the types' output and input functions, which passes over the casts that users define.
+Expr *cast_through_text(Expr *expression, Oid type);
+
+// Casts lone values from one type to another. An enum goes by its label.
 class Cast {
 public:
     Cast() = default;

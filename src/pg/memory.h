@@ -38,6 +38,7 @@ public:
         return items_[size_++] = item;
     }
 
+    void clear() { size_ = 0; }
     T pop() { return items_[--size_]; }
 
     void push_once(const T &item) {

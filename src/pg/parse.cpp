@@ -211,8 +211,9 @@ RangeVar *parse_relation_name(const char *text, const char *what) {
     return relation;
 }
 
-const char *parse_query(const char *text, const char *what) {
+Subquery parse_query(const char *text, const char *what) {
     const char *sql = nullptr;
+    Query *tree = nullptr;
     parsing(text, what, "Give a relation's name, or one query that only reads.", [&] {
         List *statements = raw_parser(text, RAW_PARSE_DEFAULT);
         if (list_length(statements) != 1)
@@ -223,12 +224,11 @@ const char *parse_query(const char *text, const char *what) {
         sql = psprintf("(%s\n)", statement->stmt_len > 0 ? pnstrdup(start, statement->stmt_len) : start);
         if (!IsA(statement->stmt, SelectStmt))
             refuse_syntax("It is not a query.");
-        if (changes_data(
-                reinterpret_cast<Node *>(parse_analyze_fixedparams(statement, text, nullptr, 0, nullptr)),
-                nullptr))
+        tree = parse_analyze_fixedparams(statement, text, nullptr, 0, nullptr);
+        if (changes_data(reinterpret_cast<Node *>(tree), nullptr))
             refuse_syntax("It changes or locks data.");
     });
-    return sql;
+    return {sql, tree};
 }
 
 Strings parse_list(const char *text, const Columns &columns, const char *what) {
@@ -246,18 +246,20 @@ Strings parse_list(const char *text, const Columns &columns, const char *what) {
                         error.sqlerrcode = ERRCODE_SYNTAX_ERROR;
                 });
         else
-            while (*rest) {
+            while (*rest && entries.size() <= MaxTupleAttributeNumber) {
                 CHECK_FOR_INTERRUPTS();
                 size_t length = entry_length(rest, columns);
                 entries.push(trim({rest, length}));
                 rest += length + (rest[length] == ',');
-                if (entries.size() > MaxTupleAttributeNumber)
-                    refuse_syntax("It has more entries than a table can have columns.");
             }
         for (const char *entry : entries)
             if (!entry || (!*trim(entry) && find_column(columns, entry) < 0))
                 refuse_syntax("An entry is empty.");
     });
+    if (entries.size() > MaxTupleAttributeNumber)
+        ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+                errmsg("%s has more entries than the limit of %d", what, MaxTupleAttributeNumber),
+                errhint("Combine some of them in one expression."));
     return entries;
 }
 
@@ -299,6 +301,7 @@ Expression parse_expression(const char *text, const Columns &columns, const char
 
 Expression parse_sql(const char *text, const Columns &columns, const char *alias, const char *what,
                      Subqueries subqueries) {
+    CHECK_FOR_INTERRUPTS();
     Expression expression{psprintf("(%s\n)", text), nullptr};
     parsing(text, what, "Give a column's name, or one SQL expression over the columns of one row.", [&] {
         Node *raw = parse_raw_expression(text);

@@ -8,8 +8,13 @@ namespace scd2::pg {
 // The relation that the text names, or null if it is anything but a name.
 RangeVar *parse_relation_name(const char *text, const char *what);
 
-// Checks that the text is one query that changes nothing, and returns it ready to stand in a FROM clause.
-const char *parse_query(const char *text, const char *what);
+struct Subquery {
+    const char *sql; // ready to stand in a FROM clause
+    Query *tree;
+};
+
+// Checks that the text is one query that changes nothing.
+Subquery parse_query(const char *text, const char *what);
 
 // Splits '{a,b}' or 'a, b' into its entries. The columns' names stay whole, whatever they contain.
 Strings parse_list(const char *text, const Columns &columns, const char *what);

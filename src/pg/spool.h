@@ -22,6 +22,7 @@ public:
     // The next row, deformed, or null.
     TupleTableSlot *next();
     void rewind() { tuplestore_rescan(store_); }
+    void clear() { tuplestore_clear(store_); }
     void skip(int64 rows) { tuplestore_skiptuples(store_, rows, true); }
     // Lets SQL read the rows as the table `name`.
     void expose(const char *name) const;

@@ -37,6 +37,28 @@ bool has_zone(const char *text) {
     return DatumGetTimestampTz(readings[0]) == DatumGetTimestampTz(readings[1]);
 }
 
+// The server reads UTC+02:00 as west of Greenwich, and IST as Israel's. The text must be a valid time.
+void check_zone(const char *text) {
+    std::array<char, MAXDATELEN + MAXDATEFIELDS> buffer;
+    std::array<char *, MAXDATEFIELDS> fields;
+    std::array<int, MAXDATEFIELDS> types;
+    int count = 0;
+    ParseDateTime(text, buffer.data(), buffer.size(), fields.data(), types.data(), MAXDATEFIELDS, &count);
+    for (int i = 0; i < count; i++) {
+        const char *word = fields[i];
+        int value;
+        if (*word < 'a' || *word > 'z' || contains({"z", "utc", "gmt"}, word) || strchr(word, '/') ||
+            DecodeSpecial(i, fields[i], &value) != UNKNOWN_FIELD)
+            continue;
+        const bool is_zone = pg_tzset(word);
+        const bool is_name = is_zone && strlen(word) > 3 && !strpbrk(word, "0123456789");
+        if (!is_name && (is_zone || types[i] == DTK_STRING))
+            ereport(ERROR, errcode(ERRCODE_INVALID_TIME_ZONE_DISPLACEMENT_VALUE),
+                    errmsg("the zone in \"%s\" is ambiguous", text),
+                    errhint("Write Z, UTC, an offset such as +02:00, or a full name such as Asia/Kolkata."));
+    }
+}
+
 Timestamp read_time(const TimeScale &scale, const char *text, int date_order) {
     // Going through an instant would move a zoneless time that the zone's clocks skip.
     bool zoned = scale.type == TIMESTAMPTZOID || has_zone(text);
@@ -90,7 +112,29 @@ Timestamp TimeScale::convert(Datum value, Oid from_type, const char *what) const
                         psprintf("%s value \"%s\" is not an ISO 8601 time", what, text),
                         "Convert it in an expression, such as to_timestamp(changed, 'DD/MM/YYYY HH24:MI').");
         });
+    check_zone(text);
     return time;
+}
+
+bool TimeScale::can_repeat(Oid from_type) const {
+    long offset;
+    return type == TIMESTAMPOID && (from_type == TIMESTAMPTZOID || is_string(from_type)) &&
+           !pg_get_timezone_offset(zone, &offset);
+}
+
+std::optional<Timestamp> TimeScale::end_of_repetition(TimestampTz instant) const {
+    if (TIMESTAMP_NOT_FINITE(instant))
+        return std::nullopt;
+    const pg_time_t second = timestamptz_to_time_t(instant);
+    const pg_time_t day_before = second - SECS_PER_DAY;
+    long before;
+    long after;
+    int is_summer;
+    pg_time_t change;
+    if (pg_next_dst_boundary(&day_before, &before, &is_summer, &change, &after, &is_summer, zone) != 1 ||
+        second < change || second >= change + before - after)
+        return std::nullopt;
+    return time_t_to_timestamptz(change + before);
 }
 
 Timestamp TimeScale::from_instant(TimestampTz instant) const {
@@ -115,6 +159,7 @@ Timestamp TimeScale::parse(const char *text, const char *what) const {
                 restate(error, ERRCODE_INVALID_PARAMETER_VALUE, psprintf("invalid %s: \"%s\"", what, text),
                         "Write it in ISO 8601 form, such as 2026-03-01 or 2026-03-01 12:00+00.");
         });
+    check_zone(text);
     return time;
 }
 

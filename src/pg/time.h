@@ -17,6 +17,11 @@ struct TimeScale {
     Timestamp from(Datum value, Oid from_type, const char *what) const {
         return from_type == type ? DatumGetTimestamp(value) : convert(value, from_type, what);
     }
+    // Whether from() can give one reading for two instants, because the zone's clocks are set back.
+    bool can_repeat(Oid from_type) const;
+    // If the clock shows this instant's reading for the second time, the reading at which it has caught up.
+    std::optional<Timestamp> end_of_repetition(TimestampTz instant) const;
+
     Timestamp from_instant(TimestampTz instant) const;
     TimestampTz to_instant(Timestamp time) const;
 

@@ -31,6 +31,7 @@ enum Position {
     as_of,
     dry_run,
     force,
+    keep_enums,
 };
 
 // The first word is the default.
@@ -68,15 +69,11 @@ RangeVar *read_target(const char *text) {
     return name;
 }
 
-void warn_unused(const char *option, const char *hint) {
-    ereport(WARNING, errcode(ERRCODE_WARNING), errmsg("%s has no effect in this call", option),
-            errhint("%s", hint));
-}
-
-void check_combination(const Call &call) {
-    bool is_log = call.on_duplicate == OnDuplicate::sequence;
-    if (call.on_duplicate != OnDuplicate::error && call.strategy == Strategy::check && !call.updated_at)
-        refuse_option("on_duplicate needs updated_at to order a key's rows",
+void check_combination(const Call &call, const pg::Arguments &arguments) {
+    const bool is_log = call.on_duplicate == OnDuplicate::sequence;
+    const bool dated = call.updated_at || call.strategy == Strategy::timestamp;
+    if (is_log && !dated)
+        refuse_option("on_duplicate => 'sequence' needs updated_at to order a key's rows",
                       "Give updated_at, or use the timestamp strategy.");
     if (call.on_new_column == OnNewColumn::fill && (call.delete_scope || is_log))
         refuse_option("on_new_column => 'fill' needs a complete extract",
@@ -86,9 +83,23 @@ void check_combination(const Call &call) {
                     "It limits the deletion of missing keys, which needs hard_deletes and no sequence.");
     if (call.order_by && call.on_duplicate == OnDuplicate::error)
         warn_unused("order_by", "It breaks ties under on_duplicate => 'latest' or 'sequence'.");
+    if (is_log && call.hard_deletes != HardDeletes::ignore && !call.deleted_when)
+        warn_unused("hard_deletes", "A key that is absent from a log is not deleted. Give deleted_when.");
+    if (arguments.value(max_delete_ratio) &&
+        (is_log || (call.hard_deletes == HardDeletes::ignore && !call.deleted_when)))
+        warn_unused("max_delete_ratio", "It needs hard_deletes or deleted_when, and no sequence.");
+    if (arguments.value(max_future) && !dated && !call.as_of)
+        warn_unused("max_future", "It limits updated_at and as_of.");
+    if (call.untracked_cols && call.strategy == Strategy::timestamp && !call.overwrite_untracked)
+        warn_unused("untracked_cols", "Under the timestamp strategy it serves only overwrite_untracked.");
 }
 
 } // namespace
+
+void warn_unused(const char *option, const char *hint) {
+    ereport(WARNING, errcode(ERRCODE_WARNING), errmsg("%s has no effect in this call", option),
+            errhint("%s", hint));
+}
 
 void refuse_option(const char *message, const char *hint) {
     ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg_internal("%s", message),
@@ -121,10 +132,11 @@ Call read_call(const pg::Arguments &arguments) {
         .max_change_ratio = read_ratio(arguments.value(max_change_ratio), "max_change_ratio"),
         .dry_run = arguments.flag(dry_run),
         .force = arguments.flag(force),
+        .keep_enums = arguments.flag(keep_enums),
     };
     if (!call.source)
         refuse_option("invalid source: NULL", "Give a relation's name, or one query that only reads.");
-    check_combination(call);
+    check_combination(call, arguments);
     return call;
 }
 

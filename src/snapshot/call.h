@@ -35,9 +35,12 @@ struct Call {
     std::optional<double> max_change_ratio;
     bool dry_run;
     bool force;
+    bool keep_enums;
 };
 
 Call read_call(const pg::Arguments &arguments);
+
+void warn_unused(const char *option, const char *hint);
 
 // Raises 22023.
 [[noreturn]] void refuse_option(const char *message, const char *hint);

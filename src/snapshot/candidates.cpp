@@ -10,17 +10,17 @@ namespace scd2::snapshot {
 namespace {
 
 SourceFields source_fields_of(const Definition &definition) {
-    int updated_at = definition.key().size();
-    int next = updated_at + 1 + definition.source.order_by.size();
-    return {updated_at, next, next + 1, next + 2};
+    int rank = definition.key().size();
+    int next = rank + 1 + definition.source.order_by.size();
+    return {rank, next, next + 1, next + 2, next + 3};
 }
 
 pg::Columns source_columns(const Definition &definition, const SourceSide &side) {
     pg::Columns columns = sortable_key(definition.key());
-    columns.push({"updated_at", INT8OID});
+    columns.push({"rank", INT8OID});
     for (const Output &output : definition.source.order_by)
         columns.push(side.column_of(output));
-    columns.append({{"deleted", BOOLOID}, {"first_valid_from", INT8OID}});
+    columns.append({{"deleted", BOOLOID}, {"updated_at", INT8OID}, {"first_valid_from", INT8OID}});
     columns.append(definition.columns);
     return columns;
 }
@@ -72,7 +72,7 @@ Candidates::Candidates(const Definition &definition, const SourceSide &source)
       open_versions(open_columns(definition), definition.key().size(), candidates_kilobytes()),
       definition_(definition), key_(definition.key()) {
     // The sorts are read twice, and the columns are needed only in the copy that the judge gets.
-    source_rows.deform_only(source_fields.deleted);
+    source_rows.deform_only(source_fields.first_valid_from);
     open_versions.deform_only(open_fields.in_scope);
 }
 
@@ -94,14 +94,18 @@ TupleTableSlot *Candidates::stage(const SourceSide &side, pg::Row &row) {
                 errhint("Give such rows a key, or leave them out of the source with a WHERE clause."));
 
     std::optional<Time> updated_at = side.updated_at(row);
-    if (!updated_at && definition_.source.updated_at && definition_.rules.needs_updated_at())
+    const bool deleted = side.is_deletion(row);
+    if (!updated_at && definition_.rules.needs_updated_at(deleted))
         refuse_null_updated_at(definition_, staged);
+    pg::set(staged, source_fields.updated_at, pg::nullable(updated_at));
 
-    int field = source_fields.updated_at;
-    pg::set(staged, field++, pg::nullable(updated_at));
+    // A deletion without a time is the latest news of its key.
+    std::optional<Time> rank = definition_.clock_repeats ? side.updated_instant(row) : updated_at;
+    int field = source_fields.rank;
+    pg::set(staged, field++, pg::nullable(!rank && definition_.rules.dated ? DT_NOEND : rank));
     for (const Output &output : definition_.source.order_by)
         pg::set(staged, field++, row[output.position]);
-    pg::set(staged, source_fields.deleted, pg::present(BoolGetDatum(side.is_deletion(row))));
+    pg::set(staged, source_fields.deleted, pg::present(BoolGetDatum(deleted)));
     pg::set(staged, source_fields.first_valid_from, pg::nullable(side.first_valid_from(row)));
     return staged;
 }

@@ -8,8 +8,9 @@ namespace scd2::snapshot {
 
 // Where things are in a staged row. Both kinds start with the key's parts and end with the columns.
 struct SourceFields {
-    int updated_at; // then order_by, which completes the sort key
+    int rank; // updated_at as it orders a key's rows; then order_by, which completes the sort key
     int deleted;
+    int updated_at;
     int first_valid_from;
     int columns;
 };

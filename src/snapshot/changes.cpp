@@ -53,7 +53,8 @@ Changes::Changes(const Definition &definition, const Candidates &candidates, boo
       inserts(insert_columns(definition), inserts_kilobytes()), undo(begin_undo_record(definition)),
       definition_(definition), candidates_(candidates), dry_run_(dry_run),
       inserted_columns_(pg::names_of(insert_columns(definition))),
-      version_id_(definition.key().values(), definition.history().scale.type),
+      version_id_(definition.key().values(), definition.history().scale.type,
+                  definition.history().layout.ids_reserved_until),
       is_deleted_{CStringGetTextDatum("False"), CStringGetTextDatum("True")} {}
 
 void Changes::set_place(TupleTableSlot *change, const TupleTableSlot *version,

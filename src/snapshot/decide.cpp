@@ -70,8 +70,8 @@ Kind KeyHistory::judge(const Event &event) const {
         // A mistyped year must not freeze the key.
         bool later = rules_->is_future(open_->updated_at) ? event.updated_at != open_->updated_at
                                                           : event.updated_at > open_->updated_at;
-        changed = later || rules_->is_log();
-        if (!changed && event.updated_at != open_->updated_at)
+        changed = later || rules_->is_log() || event.repeats_until > open_->updated_at;
+        if (!changed && event.updated_at && event.updated_at != open_->updated_at)
             return Kind::skip;
     }
     if (event.deleted)
@@ -84,6 +84,9 @@ Kind KeyHistory::judge(const Event &event) const {
 Action KeyHistory::change(Kind kind, const Event &event) {
     Action action{kind};
     action.mistrusts_date = event.updated_at > rules_->believable_until;
+    action.date_fell = kind == Kind::update && !rules_->is_log() && open_ && event.updated_at &&
+                       !rules_->is_future(open_->updated_at) &&
+                       event.repeats_until.value_or(*event.updated_at) < open_->updated_at;
     // Events that left no version must still lie before one that is dated by the clock.
     std::optional<Time> floor = action.mistrusts_date ? std::max(boundary_, last_event_) : boundary_;
 
@@ -94,10 +97,13 @@ Action KeyHistory::change(Kind kind, const Event &event) {
         bool taken = rules_->needs_updated_at() || event.updated_at
                          ? boundary_ == rules_->run_time
                          : boundary_ >= rules_->run_time || backdated_now;
-        if (rules_->run_time_taken && !changed_ && taken)
+        // Another call with this as_of deleted the key, which has only moved to this one's part of the
+        // source.
+        bool moved = rules_->run_time_taken && !changed_ && kind == Kind::insert && floor == rules_->run_time;
+        if (rules_->run_time_taken && !changed_ && taken && !moved)
             return {Kind::refuse};
         action.at = rules_->run_time;
-        if (floor && *floor >= action.at)
+        if (floor && *floor >= action.at && !moved)
             action.at = *floor + (*floor < std::numeric_limits<Time>::max());
     }
 

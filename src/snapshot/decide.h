@@ -21,11 +21,13 @@ struct Rules {
     Time run_time = 0;
     Time believable_until = 0;   // a later updated_at is taken for a mistake
     bool run_time_taken = false; // an earlier call may have made its changes at this same as_of
+    bool dated = true;           // the call has an updated_at
 
     bool is_log() const { return on_duplicate == OnDuplicate::sequence; }
     bool is_future(Time time) const { return time > believable_until; }
-    bool needs_updated_at() const {
-        return strategy == Strategy::timestamp || on_duplicate != OnDuplicate::error;
+    bool needs_updated_at(bool deletion = false) const {
+        return dated && (strategy == Strategy::timestamp || on_duplicate != OnDuplicate::error) &&
+               (!deletion || is_log());
     }
     bool deletes_missing_keys() const { return hard_deletes != HardDeletes::ignore && !is_log(); }
 };
@@ -64,6 +66,9 @@ struct Event {
     std::optional<Time> first_valid_from;
     bool deleted = false;
     Difference difference = Difference::none;
+    // If updated_at reads a clock that was set back, and the row differs from the current version: the end of
+    // the repeated hour. A stored time before that may be from the first time round.
+    std::optional<Time> repeats_until = {};
 };
 
 // Picks among one key's source rows, which come in ascending order of updated_at and order_by.
@@ -103,6 +108,7 @@ struct Action {
     Time updated_at = 0;         // of the version that starts
     bool tombstone = false;      // remove starts one
     bool mistrusts_date = false; // the row's updated_at was too far ahead to be used
+    bool date_fell = false;      // it was earlier than that of the version which it replaces
 };
 
 // What becomes of a log's event, unless it is later than those that were delivered.

@@ -80,6 +80,8 @@ void choose_columns(Definition &definition, const Call &call) {
         if (fills || (call.overwrite_untracked && is_untracked && !key_columns.contains(column)))
             definition.overwritable.push(column);
     }
+    if (call.overwrite_untracked && untracked.empty() && listed.empty())
+        warn_unused("overwrite_untracked", "Every column is tracked. Give untracked_cols.");
 }
 
 // Over the table's columns as they will be, which include those that the source has lost.
@@ -97,15 +99,15 @@ TimestampTz read_as_of(const Definition &definition, const char *text, Timestamp
     TimestampTz as_of = instants.parse(text, "as_of");
     if (TIMESTAMP_NOT_FINITE(as_of))
         refuse_option("as_of must be finite", "To backdate first versions, give first_valid_from.");
-    if (std::optional<TimestampTz> last = definition.target.memory.written_at; last && as_of < *last)
+    if (std::optional<TimestampTz> last = definition.target.memory.observed_at; last && as_of < *last)
         ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-                errmsg("as_of %s is earlier than the last run that wrote to %s", instants.text(as_of),
+                errmsg("as_of %s is earlier than the latest snapshot of %s", instants.text(as_of),
                        definition.history().sql),
-                errdetail("That run was at %s.", instants.text(*last)),
-                errhint("Replay extracts oldest first, or take later runs back with scd2_undo()."));
+                errdetail("That was at %s.", instants.text(*last)),
+                errhint("Load extracts oldest first. One that turned up late needs a backfill."));
     if (as_of > believable_until)
         ereport(WARNING, errmsg("as_of %s is in the future", instants.text(as_of)),
-                errhint("If that is a mistake, take the run back with scd2_undo()."));
+                errhint("If that is a mistake, give this run's run_id to scd2_undo()."));
     return as_of;
 }
 
@@ -136,7 +138,7 @@ pg::Vec<int> Definition::deciding_columns() const {
         used.append(expression.columns_used());
     pg::Vec<int> ordered;
     for (int column = 0; column < columns.size(); column++)
-        if (used.contains(column))
+        if (used.contains(column) || (clock_repeats && rules.strategy == Strategy::timestamp))
             ordered.push(column);
     return ordered;
 }
@@ -155,6 +157,9 @@ Definition define(const Call &call, const Source &source, const Target &target) 
     definition.target = target;
     definition.columns = target.evolution.stored();
     definition.rules = {call.strategy, call.hard_deletes, call.on_duplicate};
+    definition.rules.dated = source.updated_at.has_value();
+    definition.clock_repeats =
+        source.updated_at && target.history.scale.can_repeat(source.updated_at->column.type);
     choose_columns(definition, call);
     if (call.delete_scope)
         definition.delete_scope_sql = read_delete_scope(definition, call.delete_scope);

@@ -15,6 +15,8 @@ struct Definition {
     pg::Vec<int> filled;             // new columns that open versions get in place
     pg::Vec<int> overwritable;       // those, and the untracked ones under overwrite_untracked
     const char *delete_scope_sql = nullptr;
+    // A zoned updated_at goes into a table whose clock is sometimes set back, so it cannot order rows alone.
+    bool clock_repeats = false;
     int64 hash = 0; // of the parts whose change is worth an alert
 
     // These are complete only after set_run_time().

@@ -10,11 +10,12 @@ extern "C" {
 namespace scd2::snapshot {
 namespace {
 
-// Ratios of fewer keys mean little.
-constexpr int64 least_keys = 100;
+long long count(int64 keys) {
+    return keys;
+}
 
 bool exceeds(int64 part, int64 whole, double ratio) {
-    return part >= least_keys && static_cast<double>(part) / static_cast<double>(whole) > ratio;
+    return part >= table::least_keys && static_cast<double>(part) / static_cast<double>(whole) > ratio;
 }
 
 // The relations from which a materialized view was filled, through other views too. They are not locked.
@@ -55,14 +56,6 @@ Oid history_read_through(Oid relid, Oid target) {
 
 } // namespace
 
-void Guards::trip(const char *message, const char *hint) {
-    if (call_.force)
-        forced_ = true;
-    else
-        ereport(call_.dry_run ? WARNING : ERROR, errcode(ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION),
-                errmsg_internal("%s", message), errhint("%s If this is intended, pass force => true.", hint));
-}
-
 void Guards::check_new_name(const RangeVar *name) {
     if (Oid namesake = table::find_namesake(name); OidIsValid(namesake))
         trip(psprintf("new table %s differs from history table %s only in letter case",
@@ -87,16 +80,28 @@ void Guards::check_source_is_no_history(List *relations, Oid target) {
     }
 }
 
+void Guards::check_key_drift(const Impact &impact, const char *table) {
+    // Each other row accounts for at most one live key.
+    const int64 absent = impact.live_in_scope - (impact.source_rows - impact.unknown_rows);
+    if (impact.inserted >= table::least_keys && exceeds(impact.unknown_rows, impact.source_rows, 0.5) &&
+        absent > impact.live_in_scope / 2)
+        trip(psprintf("%lld keys are new to %s, while %lld of its %lld live keys are absent",
+                      count(impact.inserted), table, count(absent), count(impact.live_in_scope)),
+             "Check that the key still reads as it is stored: a new type can change its text, as from 7 to "
+             "7.00. If so, cast its columns back in the source query.");
+}
+
 void Guards::check_impact(const Impact &impact, const char *table) {
-    auto count = [](int64 keys) { return static_cast<long long>(keys); };
-    if (impact.source_rows == 0 && impact.missing > 0 && call_.max_delete_ratio < 1)
+    if (impact.source_rows == 0 && impact.deleted > 0 && call_.max_delete_ratio < 1)
         trip(psprintf("the source is empty, which would delete all %lld live keys of %s",
-                      count(impact.missing), table),
+                      count(impact.deleted), table),
              "Check that its load has finished.");
-    else if (exceeds(impact.missing, impact.live_in_scope, call_.max_delete_ratio))
+    else if (exceeds(impact.deleted, impact.live_in_scope, call_.max_delete_ratio))
         trip(psprintf("the run would delete %lld of the %lld live keys of %s, above max_delete_ratio %g",
-                      count(impact.missing), count(impact.live_in_scope), table, call_.max_delete_ratio),
-             "Check that the source is complete; for a partial extract, give delete_scope.");
+                      count(impact.deleted), count(impact.live_in_scope), table, call_.max_delete_ratio),
+             call_.deleted_when
+                 ? "Check that the source is complete, and that deleted_when means what it did."
+                 : "Check that the source is complete; for a partial extract, give delete_scope.");
     if (call_.max_change_ratio && exceeds(impact.updated, impact.live, *call_.max_change_ratio))
         trip(psprintf("the run would update %lld of the %lld live keys of %s, above max_change_ratio %g",
                       count(impact.updated), count(impact.live), table, *call_.max_change_ratio),

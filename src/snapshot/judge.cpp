@@ -9,7 +9,8 @@ namespace scd2::snapshot {
 using Kind = Action::Kind;
 
 Judge::Judge(const Definition &definition, Candidates &candidates, Changes &changes)
-    : definition_(definition), candidates_(candidates), changes_(changes),
+    : updates_by_column(pg::allocate<int64>(definition.columns.size())), definition_(definition),
+      candidates_(candidates), changes_(changes),
       equalities_(definition.columns.map([](const pg::Column &column) { return pg::Equality(column); })),
       history_(definition.rules, std::nullopt, {}) {
     for (const pg::Expression &entry : definition.tracked)
@@ -19,6 +20,9 @@ Judge::Judge(const Definition &definition, Candidates &candidates, Changes &chan
                 {pg::Evaluator(entry.tree), pg::Equality({"", entry.type(), -1, collation})});
         } else if (!definition.filled.contains(entry.column()))
             tracked_columns_.push(entry.column());
+    for (int column = 0; column < definition.columns.size(); column++)
+        if (definition.rules.strategy == Strategy::timestamp || tracked_columns_.contains(column))
+            watched_columns_.push(column);
     TupleDesc columns = pg::descriptor_of(definition.columns);
     expression_inputs_ = {pg::make_virtual_slot(columns), pg::make_virtual_slot(columns)};
 }
@@ -71,6 +75,7 @@ void Judge::begin(TupleTableSlot *open, const Past &past) {
     values_ = {open, candidates_.open_fields.columns};
     unwritten_.reset();
     awaits_update_ = history_.is_live();
+    in_scope_ = open && pg::is_true(pg::get(open, candidates_.open_fields.in_scope));
 }
 
 void Judge::apply(TupleTableSlot *row) {
@@ -80,16 +85,26 @@ void Judge::apply(TupleTableSlot *row) {
                 pg::is_true(pg::get(row, fields.deleted))};
     if (history_.is_live() && !event.deleted)
         event.difference = difference(row);
+    if (definition_.clock_repeats && event.updated_at && history_.is_live()) {
+        auto end =
+            definition_.history().scale.end_of_repetition(DatumGetInt64(pg::get(row, fields.rank).value));
+        if (end && (event.deleted || differ(watched_columns_, row, values_.row, values_.first_column)))
+            event.repeats_until = end;
+    }
     perform(history_.apply(event), row);
 }
 
 void Judge::apply_absence() {
-    Action action =
-        history_.apply_absence(pg::is_true(pg::get(values_.row, candidates_.open_fields.in_scope)));
-    if (action.kind == Kind::keep)
-        return;
-    candidates_.impact.missing++;
-    perform(action, values_.row);
+    if (Action action = history_.apply_absence(in_scope_); action.kind != Kind::keep)
+        perform(action, values_.row);
+}
+
+void Judge::count_update(const TupleTableSlot *row) {
+    candidates_.impact.updated++;
+    for (int column : watched_columns_)
+        updates_by_column[column] +=
+            !equalities_[column](pg::get(row, candidates_.source_fields.columns + column),
+                                 pg::get(values_.row, values_.first_column + column));
 }
 
 void Judge::check_can_start(const Action &action, const TupleTableSlot *key) const {
@@ -98,7 +113,7 @@ void Judge::check_can_start(const Action &action, const TupleTableSlot *key) con
         ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
                 errmsg("key %s already changed at or after as_of %s", definition_.key().describe(key),
                        history.scale.text(definition_.rules.run_time)),
-                errhint("Give a later as_of, or take the earlier run back with scd2_undo()."));
+                errhint("Give a later as_of."));
     if (action.kind == Kind::insert)
         definition_.key().check_size(key);
     if (action.at >= history.open_end.value_or(END_TIMESTAMP) || action.at >= END_TIMESTAMP)
@@ -123,7 +138,14 @@ void Judge::perform(const Action &action, TupleTableSlot *row) {
      : action.kind == Kind::update ? counts.updated
                                    : counts.deleted)++;
     if (action.kind == Kind::update && std::exchange(awaits_update_, false))
-        candidates_.impact.updated++;
+        count_update(row);
+    fallen_rows += action.date_fell;
+    Impact &impact = candidates_.impact;
+    impact.inserted += action.kind == Kind::insert;
+    if (action.kind == Kind::remove && !definition_.rules.is_log()) {
+        impact.deleted++;
+        impact.live_in_scope += !in_scope_;
+    }
 
     changes_.note_boundary(action.kind == Kind::remove ? values_.row : row, action.at);
     finish_version(action.at);

@@ -26,6 +26,8 @@ public:
     table::Counts counts;
     int64 future_rows = 0;
     const char *first_future_key = nullptr;
+    int64 fallen_rows = 0;    // changes whose updated_at fell
+    int64 *updates_by_column; // for each watched column, the updated keys in which it differs
 
 private:
     struct TrackedExpression {
@@ -37,6 +39,7 @@ private:
     bool differ(const pg::Vec<int> &columns, const TupleTableSlot *row, const TupleTableSlot *other,
                 int other_first_column) const;
     bool expressions_differ(const TupleTableSlot *row);
+    void count_update(const TupleTableSlot *row);
     void perform(const Action &action, TupleTableSlot *row);
     void check_can_start(const Action &action, const TupleTableSlot *key) const;
     void finish_version(std::optional<Time> valid_to);
@@ -47,6 +50,7 @@ private:
     MemoryContext context_ = CurrentMemoryContext;
     pg::Vec<pg::Equality> equalities_; // for each column
     pg::Vec<int> tracked_columns_;
+    pg::Vec<int> watched_columns_; // those that can cause a version
     pg::Vec<TrackedExpression> tracked_expressions_;
     std::array<TupleTableSlot *, 2> expression_inputs_;
 
@@ -54,6 +58,7 @@ private:
     KeyHistory history_;
     Values values_;
     std::optional<OpenVersion> unwritten_;
+    bool in_scope_ = false;
     bool awaits_update_ = false; // the key was live, and the guard has not counted it yet
 };
 

@@ -22,7 +22,7 @@ public:
     Merge(const Definition &definition, Candidates &candidates, Judge &judge, pg::Progress &progress)
         : definition_(definition), fields_(candidates.source_fields), open_fields_(candidates.open_fields),
           rows_(candidates.source_rows), open_(candidates.open_versions), discarded_(candidates.discarded),
-          judge_(judge), progress_(progress), key_size_(definition.key().size()),
+          impact_(candidates.impact), judge_(judge), progress_(progress), key_size_(definition.key().size()),
           pasts_(definition, candidates, progress),
           open_buffer_(make_buffer(open_)), row_buffers_{make_buffer(rows_), make_buffer(rows_),
                                                          make_buffer(rows_)} {}
@@ -47,7 +47,9 @@ private:
             judge_.begin(open, {});
             judge_.apply_absence();
         } else {
-            judge_.begin(open, pasts_.of(rows_.current(), open != nullptr));
+            const Past past = pasts_.of(rows_.current(), open != nullptr);
+            key_is_unknown_ = !open && !past.until;
+            judge_.begin(open, past);
             for (bool more = !open || pass_over_delivered(open); more;)
                 row_scratch_.use([&] { more = apply_next_winner(); });
         }
@@ -84,18 +86,20 @@ private:
             row_buffers_, [&](const TupleTableSlot *buffer) { return !judge_.holds(buffer); });
         Contest contest(policy);
         bool more = false;
+        impact_.unknown_rows += key_is_unknown_;
         for (take(rows_, leader); rows_.current() && rows_.compare(leader, rows_.current(), key_size_) == 0;
              take(rows_, leader)) {
             progress_.count_row();
             TupleTableSlot *rival = rows_.current();
             slot_getallattrs(rival);
             bool ordered = policy != OnDuplicate::error;
-            bool same_time = ordered && rows_.compare(leader, rival, fields_.updated_at + 1) == 0;
+            bool same_time = ordered && rows_.compare(leader, rival, fields_.rank + 1) == 0;
             bool tied = same_time && rows_.compare(leader, rival, fields_.deleted) == 0;
             more = contest.challenge(same_time, tied, tied && !judge_.are_alike(leader, rival)) ==
                    Contest::Outcome::follows;
             if (more)
                 break;
+            impact_.unknown_rows += key_is_unknown_;
         }
         if (contest.is_undecided())
             ereport(ERROR, errcode(ERRCODE_UNIQUE_VIOLATION),
@@ -111,6 +115,8 @@ private:
     pg::Sorter &rows_;
     pg::Sorter &open_;
     Discarded &discarded_;
+    Impact &impact_;
+    bool key_is_unknown_ = false;
     Judge &judge_;
     pg::Progress &progress_;
     const int key_size_;
@@ -131,7 +137,7 @@ void judge_candidates(const Definition &definition, Candidates &candidates, Judg
 const char *duplicate_key_hint(OnDuplicate policy) {
     return policy == OnDuplicate::error
                ? "Make the key unique, or say which row counts with on_duplicate => 'latest' or 'sequence'."
-               : "Its rows differ but have the same updated_at. Break the tie with order_by.";
+               : "Its rows differ, and no updated_at tells which is the latest. Break the tie with order_by.";
 }
 
 } // namespace scd2::snapshot

@@ -14,6 +14,29 @@ void warn_of_doubling(const Definition &definition, const Impact &impact) {
             errhint("on_new_column => 'fill' puts a new column's values into the open versions instead."));
 }
 
+// The column that by itself gave nearly every key a version, if there is just one.
+const char *restless_column(const Definition &definition, const Outcome &outcome) {
+    pg::Strings found;
+    for (int column = 0; column < definition.columns.size(); column++)
+        if (table::is_nearly_all(outcome.updates_by_column[column], outcome.impact.live_in_scope) &&
+            !definition.target.evolution.fits[column].added)
+            found.push(definition.columns[column].name);
+    return found.size() == 1 ? found[0] : nullptr;
+}
+
+void warn_of_blocked_widening(const Definition &definition, table::Run &run) {
+    for (const table::Fit &fit : definition.target.evolution.fits)
+        if (fit.blockers) {
+            run.alerts.push_once("widening_blocked");
+            ereport(
+                WARNING,
+                errmsg("column \"%s\" of %s cannot be widened, so a run will fail once a value does not fit",
+                       fit.stored.name, definition.history().sql),
+                errdetail("These depend on its type: %s.", fit.blockers),
+                errhint("%s", table::blockers_hint));
+        }
+}
+
 } // namespace
 
 void report(const Definition &definition, const Outcome &outcome, const Guards &guards, table::Run &run) {
@@ -25,6 +48,20 @@ void report(const Definition &definition, const Outcome &outcome, const Guards &
     run.schema_changes = target.schema_changes;
 
     warn_of_doubling(definition, outcome.impact);
+    warn_of_blocked_widening(definition, run);
+    if (const char *column = restless_column(definition, outcome)) {
+        run.alerts.push("unusual_updates");
+        ereport(
+            WARNING,
+            errmsg("column \"%s\" alone gave nearly every key of %s a new version", column,
+                   definition.history().sql),
+            errhint("If it changes with every load, use the check strategy and name it in untracked_cols."));
+    }
+    if (outcome.fallen_rows > 0)
+        ereport(WARNING,
+                errmsg("updated_at fell in %lld changed rows", static_cast<long long>(outcome.fallen_rows)),
+                errdetail("They are recorded as changes."),
+                errhint("Check whether an old load was run again."));
     if (outcome.future_rows > 0) {
         run.alerts.push("future_rows");
         ereport(WARNING,
@@ -34,9 +71,9 @@ void report(const Definition &definition, const Outcome &outcome, const Guards &
                 errdetail("One has key %s.", outcome.first_future_key));
     }
     // A log that is read again is mostly stale by design.
-    if (outcome.counts.stale > 0 && !definition.rules.is_log())
+    if (outcome.counts.stale + outcome.fallen_rows > 0 && !definition.rules.is_log())
         run.alerts.push("stale_rows");
-    if (guards.were_forced())
+    if (guards.was_forced)
         run.alerts.push("forced");
     if (target.columns_changed)
         run.alerts.push("columns_changed");
@@ -53,6 +90,11 @@ table::Memory memory_after(const Definition &definition, const Outcome &outcome,
     if (outcome.counts.wrote())
         memory.written_at = run.run_at;
     memory.source_columns = pg::names_of(definition.columns);
+    memory.source_origins = definition.source.origins;
+    memory.observed_at = std::max(memory.observed_at, std::optional(run.run_at));
+    // An empty source shows nothing about its keys.
+    const bool unproven = definition.target.key_may_drift && outcome.impact.source_rows == 0;
+    memory.key_types = unproven ? table::unproven_key : definition.target.key_types;
     memory.definition = definition.hash;
     memory.bookmark = outcome.bookmark;
     return memory;

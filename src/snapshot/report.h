@@ -12,6 +12,8 @@ struct Outcome {
     const char *finder = nullptr; // none for a new table
     int64 future_rows = 0;
     const char *first_future_key = nullptr;
+    int64 fallen_rows = 0;
+    const int64 *updates_by_column = nullptr;
     bytea *bookmark = nullptr;
 };
 

@@ -31,7 +31,7 @@ ShardSource::ShardSource(const Definition &definition)
 
 // A key that cannot be indexed depends on settings, and where a column cannot widen each value is checked.
 bool ShardSource::is_portable() const {
-    return definition_.key().indexable &&
+    return definition_.key().indexable && definition_.target.pending_renames.empty() &&
            std::ranges::none_of(definition_.target.evolution.fits, &table::Fit::blockers);
 }
 

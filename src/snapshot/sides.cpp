@@ -67,12 +67,15 @@ const char *evolved_table_sql(const Definition &definition) {
     for (const pg::Column &wanted : definition.columns) {
         int position = pg::find_column(history.all_columns, wanted.name);
         const char *name = quote_identifier(wanted.name);
-        if (position >= 0 && history.all_columns[position].type == wanted.type) {
+        const char *stored = quote_identifier(definition.target.stored_name(wanted.name));
+        if (!pg::same(stored, name))
+            columns.push(psprintf("%s::%s AS %s", stored, pg::type_sql(wanted.type), stored));
+        else if (position >= 0 && history.all_columns[position].type == wanted.type) {
             columns.push(name);
             continue;
         }
         evolved = false;
-        columns.push(psprintf("%s::%s%s AS %s", position < 0 ? "NULL" : name, pg::type_sql(wanted.type),
+        columns.push(psprintf("%s::%s%s AS %s", position < 0 ? "NULL" : stored, pg::type_sql(wanted.type),
                               pg::collate_sql(wanted.collation), name));
     }
     if (evolved)
@@ -139,6 +142,14 @@ SourceSide::SourceSide(const Definition &definition, const pg::Select &query)
             (*output)->column = column_of(**output);
 }
 
+std::optional<TimestampTz> SourceSide::updated_instant(pg::Row &row) const {
+    const std::optional<Output> &output = source_.updated_at;
+    if (!output || row[output->position].isnull)
+        return std::nullopt;
+    return pg::TimeScale{TIMESTAMPTZOID, definition_.history().scale.zone}.from(
+        row[output->position].value, output->column.type, output->column.name);
+}
+
 pg::Column SourceSide::column_of(const Output &output) const {
     pg::Column column = output.column;
     if (output.position < definition_.columns.size())
@@ -171,11 +182,10 @@ Datum SourceSide::fitted(const Conversion &conversion, Datum value) const {
             if (!pg::is_data_error(error) && error.sqlerrcode != ERRCODE_FEATURE_NOT_SUPPORTED)
                 return;
             const table::Fit &fit = definition_.target.evolution.fits[conversion.column];
-            pg::restate(
-                error, ERRCODE_DATATYPE_MISMATCH,
-                psprintf("a value does not fit column \"%s\" of %s, which these keep from widening: %s",
-                         fit.stored.name, definition_.history().sql, fit.blockers),
-                "Drop them, run again, and create them again.");
+            pg::restate(error, ERRCODE_DATATYPE_MISMATCH,
+                        psprintf("a value does not fit column \"%s\" of %s, and these depend on its type: %s",
+                                 fit.stored.name, definition_.history().sql, fit.blockers),
+                        table::blockers_hint);
         });
     return stored;
 }

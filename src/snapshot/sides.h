@@ -39,6 +39,7 @@ public:
     pg_attribute_always_inline std::optional<Time> first_valid_from(pg::Row &row) const {
         return time(row, source_.first_valid_from);
     }
+    std::optional<TimestampTz> updated_instant(pg::Row &row) const;
     bool is_deletion(pg::Row &row) const {
         return source_.deleted_when && pg::is_true(row[source_.deleted_when->position]);
     }

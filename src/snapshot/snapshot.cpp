@@ -6,6 +6,7 @@
 #include "snapshot/report.h"
 #include "snapshot/shard_load.h"
 #include "snapshot/write.h"
+#include "table/extension.h"
 
 namespace scd2::snapshot {
 namespace {
@@ -17,7 +18,7 @@ Outcome compare_and_write(const Call &call, const Definition &definition, const 
     SourceSide source(definition, queries.source);
     // Rows are read and written without a look at their types, and the user's functions have had their say.
     auto check_target = [&] {
-        if (definition.target.exists())
+        if (definition.target.exists() && definition.target.pending_renames.empty())
             definition.history().check_unaltered();
     };
     check_target();
@@ -44,6 +45,8 @@ Outcome compare_and_write(const Call &call, const Definition &definition, const 
     judge_candidates(definition, candidates, judge, progress);
     candidates.end();
     check_target();
+    if (definition.target.key_may_drift)
+        guards.check_key_drift(candidates.impact, definition.history().sql);
     guards.check_impact(candidates.impact, definition.history().sql);
 
     if (!call.dry_run && !loads)
@@ -59,6 +62,8 @@ Outcome compare_and_write(const Call &call, const Definition &definition, const 
     outcome.impact = candidates.impact;
     outcome.future_rows = judge.future_rows;
     outcome.first_future_key = judge.first_future_key;
+    outcome.fallen_rows = judge.fallen_rows;
+    outcome.updates_by_column = judge.updates_by_column;
     outcome.bookmark =
         recent.bookmark(candidates.impact.source_rows, candidates.open_count + changes.opened(),
                         outcome.counts.stale, own_id);
@@ -95,6 +100,7 @@ std::optional<int64> take_snapshot(FunctionCallInfo arguments, table::Run &run) 
 
 SQL_FUNCTION(scd2_snapshot) {
     using namespace scd2;
+    table::Extension::current();
     table::Run run;
     std::optional<int64> run_id;
     // Only the run's numbers outlive the connection.

@@ -6,9 +6,12 @@
 #include "table/evolve.h"
 
 extern "C" {
+#include "access/xlog.h"
 #include "catalog/namespace.h"
+#include "common/hashfn.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
+#include "parser/parsetree.h"
 }
 
 namespace scd2::snapshot {
@@ -51,10 +54,18 @@ void check_columns(const pg::Columns &columns) {
     }
 }
 
+// An alias hides what the column is called. In another cluster, its numbers may be another's.
+int64 origin_of(Oid relid, AttrNumber column, const char *name) {
+    if (!pg::same(get_attname(relid, column, true), name))
+        return 0;
+    return hash_combine64(GetSystemIdentifier(), uint64{relid} << 16 | column);
+}
+
 Output add_output(Source &source, const pg::Expression &expression, const char *text) {
     pg::Column column{pg::trim(text), getBaseType(expression.type()), -1,
                       exprCollation(reinterpret_cast<Node *>(expression.tree))};
-    if (expression.column() >= 0)
+    // An enum may be stored as text, which has another order.
+    if (expression.column() >= 0 && !pg::is_enum_or_array_of_one(column.type))
         return {expression.column(), column};
     source.outputs.push(expression.sql);
     return {source.outputs.size() - 1, column};
@@ -144,11 +155,15 @@ Oid Source::time_type() const {
 
 Source open_source(const Call &call) {
     Source source{};
+    Oid relid = InvalidOid;
+    pg::Subquery query{};
     if (RangeVar *name = pg::parse_relation_name(call.source, "source")) {
-        source.from_sql = pg::relation_sql(lock_relation(name, call.source));
+        relid = lock_relation(name, call.source);
+        source.from_sql = pg::relation_sql(relid);
         source.alias = name->relname;
     } else {
-        source.from_sql = pg::parse_query(call.source, "source");
+        query = pg::parse_query(call.source, "source");
+        source.from_sql = query.sql;
         source.alias = "source";
     }
 
@@ -159,6 +174,12 @@ Source open_source(const Call &call) {
     pg::check_rights_to_run(everything.plan());
     source.relations = everything.plan()->relationOids;
     check_columns(source.columns);
+    for (int i = 0; i < source.columns.size(); i++) {
+        const char *name = source.columns[i].name;
+        const TargetEntry *output = query.tree ? get_tle_by_resno(query.tree->targetList, i + 1) : nullptr;
+        source.origins.push(output ? origin_of(output->resorigtbl, output->resorigcol, name)
+                                   : origin_of(relid, get_attnum(relid, name), name));
+    }
     source.outputs =
         source.columns.map([](const pg::Column &column) { return quote_identifier(column.name); });
 

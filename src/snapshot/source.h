@@ -16,6 +16,8 @@ struct Source {
     const char *from_sql; // a qualified name, or a query in parentheses
     const char *alias;
     pg::Columns columns;
+    // For each column, a hash that stays the same when it is renamed in its table, or 0 if it is no table's.
+    pg::Vec<int64> origins;
     List *relations; // all that it reads, through views and inlined functions too
 
     std::optional<Output> updated_at;

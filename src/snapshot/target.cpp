@@ -8,6 +8,7 @@
 
 extern "C" {
 #include "catalog/heap.h"
+#include "common/hashfn.h"
 }
 
 namespace scd2::snapshot {
@@ -41,7 +42,7 @@ pg::Strings removed_columns(const Target &target, const Source &source) {
     return removed;
 }
 
-void review_column_changes(Target &target, const Call &call, const Source &source) {
+void review_column_changes(Target &target, const Call &call, const Source &source, Guards &guards) {
     pg::Strings added;
     for (const table::Fit &fit : target.evolution.fits)
         if (fit.added)
@@ -53,24 +54,79 @@ void review_column_changes(Target &target, const Call &call, const Source &sourc
             errhint("Leave them out of the source, or run once with on_new_column => 'version' or 'fill'."));
 
     pg::Strings removed = removed_columns(target, source);
-    if (added.size() == 1 && removed.size() == 1) {
-        const char *table = target.history.sql;
-        const char *old_name = quote_identifier(removed[0]);
-        const char *new_name = quote_identifier(added[0]);
-        ereport(
-            WARNING, errmsg("the source lost column %s and gained column %s", old_name, new_name),
-            errdetail("They are kept as two columns."),
-            errhint(
-                "If it was a rename, take this run back, drop any column %s, and do: ALTER TABLE %s RENAME "
-                "COLUMN %s TO %s;",
-                new_name, table, old_name, new_name));
-    }
-
+    if (!added.empty() && !removed.empty() && !guard_against_renames(target, source, removed, guards) &&
+        added.size() + removed.size() == 2)
+        ereport(WARNING,
+                errmsg("the source lost column %s and gained column %s", quote_identifier(removed[0]),
+                       quote_identifier(added[0])),
+                errdetail("They are kept as two columns."));
     target.schema_changes.append(target.evolution.changes);
     if (!target.memory.source_columns.empty())
         for (const char *name : removed)
             target.schema_changes.push(psprintf("the source lost %s", quote_identifier(name)));
     target.columns_changed = target.schema_changes.size() > int{target.evolution.adds_tombstones};
+}
+
+void follow_renames(Target &target, const Call &call, const Source &source) {
+    table::History &history = target.history;
+    const pg::Vec<Rename> renames = find_renames(history, target.memory, source);
+    for (const Rename &rename : renames) {
+        const char *change = psprintf("%s to %s", quote_identifier(rename.from), quote_identifier(rename.to));
+        target.schema_changes.push(psprintf("renamed %s", change));
+        if (call.dry_run) {
+            history.all_columns[pg::find_column(history.all_columns, rename.from)].name = rename.to;
+            target.pending_renames.push(rename);
+            continue;
+        }
+        require_ownership(history, "rename its columns");
+        pg::run(psprintf("ALTER TABLE %s RENAME COLUMN %s", history.sql, change));
+        history = table::History::describe(history.relid, call.layout);
+    }
+}
+
+// The key names its columns as the table does, which in a dry run is by their old names.
+table::Key resolve_key(const Target &target, const Call &call, const Source &source) {
+    const table::History &history = target.history;
+    const pg::Columns columns = target.evolution.stored();
+    return table::Key::resolve(history.layout, call.layout.key, columns, source.alias, history.sql,
+                               columns.map([&](pg::Column column) {
+                                   column.name = target.stored_name(column.name);
+                                   return column;
+                               }));
+}
+
+// Versions that lack a part of the key would never be found again.
+void check_key_is_stored(const Target &target, const Source &source) {
+    const table::History &history = target.history;
+    for (int column : target.key.columns_used()) {
+        const char *name = source.columns[column].name;
+        auto given = [&] {
+            return table::has_values(psprintf("%s AS %s", source.from_sql, quote_identifier(source.alias)),
+                                     name);
+        };
+        const bool added = target.evolution.fits[column].added;
+        if ((added || !table::has_values(history.sql, name)) && table::has_rows(history) &&
+            (added || given()))
+            ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+                    errmsg("key column \"%s\" is %s %s", name, added ? "missing from" : "NULL throughout",
+                           history.sql),
+                    errhint("Take the table over by the key that it has had so far. Then change that with "
+                            "scd2_alter(), giving key and fill_from."));
+    }
+}
+
+// Names, unlike OIDs, survive a dump.
+void review_key_types(Target &target) {
+    bool retyped = false;
+    uint64 hash = 1;
+    for (int column : target.key.columns_used()) {
+        const table::Fit &fit = target.evolution.fits[column];
+        const char *type = pg::type_sql(fit.source.type, fit.source.typmod);
+        hash = hash_bytes_extended(reinterpret_cast<const unsigned char *>(type), strlen(type), hash);
+        retyped |= fit.retyped;
+    }
+    target.key_types = hash;
+    target.key_may_drift = retyped || target.memory.key_types.value_or(hash) != target.key_types;
 }
 
 void create(Target &target, const Call &call, const Source &source) {
@@ -87,7 +143,8 @@ void bring_up_to_date(Target &target, const Call &call) {
         history = table::History::describe(history.relid, call.layout);
     }
     bool takeover = !history.adopted;
-    if (takeover || target.evolution.adds_tombstones)
+    if (takeover || target.evolution.adds_tombstones ||
+        (table::has_inherited_layout(history.relid) && pg::owns_relation(history.relid)))
         table::adopt(history, target.key);
     else
         table::ensure_replica_identity(history);
@@ -99,6 +156,13 @@ void bring_up_to_date(Target &target, const Call &call) {
 }
 
 } // namespace
+
+const char *Target::stored_name(const char *name) const {
+    for (const Rename &rename : pending_renames)
+        if (pg::same(rename.to, name))
+            return rename.from;
+    return name;
+}
 
 Oid lock_target(const Call &call) {
     return table::lock_by_name(call.target, call.dry_run ? ACL_NO_RIGHTS : ACL_INSERT | ACL_UPDATE);
@@ -122,19 +186,23 @@ Target prepare_target(Oid relid, const Call &call, const Source &source, Guards 
             if (!call.dry_run)
                 require_ownership(history, "take it over");
             table::check_nothing_to_guess(history, call.layout);
+            target.memory.key_types = table::unproven_key;
         }
     }
     guards.check_source_is_no_history(source.relations, relid);
     check_names_are_free(source, history);
 
-    target.evolution =
-        table::plan_evolution(history, source.columns, call.hard_deletes == HardDeletes::new_record);
-    target.key = table::Key::resolve(history.layout, call.layout.key, target.evolution.stored(), source.alias,
-                                     history.sql);
+    follow_renames(target, call, source);
+    target.evolution = table::plan_evolution(history, source.columns,
+                                             {call.hard_deletes == HardDeletes::new_record, call.keep_enums});
+    target.key = resolve_key(target, call, source);
     table::check_distribution(history, target.key);
-    if (!target.created)
-        review_column_changes(target, call, source);
-
+    review_key_types(target);
+    if (!target.created) {
+        if (!history.adopted)
+            check_key_is_stored(target, source);
+        review_column_changes(target, call, source, guards);
+    }
     if (call.dry_run)
         return target;
     if (target.created)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "snapshot/guard.h"
+#include "snapshot/renames.h"
 #include "snapshot/source.h"
 #include "table/evolve.h"
 #include "table/indexes.h"
@@ -15,12 +16,17 @@ struct Target {
     table::Evolution evolution;
     table::Key key; // over evolution.stored()
     table::Memory memory;
+    pg::Vec<Rename> pending_renames; // in a dry run; `history` and `evolution` have the new names
     pg::Vec<table::OpenIndex> open_indexes;
     bool created = false; // the table is new, empty, and still without indexes
     pg::Strings schema_changes;
     bool columns_changed = false;
+    int64 key_types = 0;
+    bool key_may_drift = false; // the source may now spell its keys otherwise than the table
 
     bool exists() const { return OidIsValid(history.relid); }
+    // What the table calls a column for now.
+    const char *stored_name(const char *name) const;
 };
 
 // Waits for the table's turn. Returns InvalidOid if there is no such table yet.

@@ -31,7 +31,7 @@ void check_zone_known(const History &history, const LayoutOptions &options) {
     if (options.time_zone ||
         !(zoneless(Meta::updated_at) || zoneless(Meta::valid_from) || zoneless(Meta::valid_to)))
         return;
-    if (pg::run(psprintf("SELECT FROM %s LIMIT 1", history.sql)).count > 0)
+    if (has_rows(history))
         ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
                 errmsg("the time zone of the times in %s is not known", history.sql),
                 errdetail("Its time columns have no zone."),
@@ -95,6 +95,17 @@ Oid create_table(const RangeVar *name, const History &history) {
         history.all_columns.map([](const pg::Column &column) { return column.definition_sql(); });
     pg::run(psprintf("CREATE TABLE %s (%s)", history.sql, pg::join(definitions)));
     return RangeVarGetRelid(name, AccessExclusiveLock, false);
+}
+
+bool has_rows(const History &history) {
+    return pg::run(psprintf("SELECT FROM %s LIMIT 1", history.sql)).count > 0;
+}
+
+// IS NOT NULL would look inside a row.
+bool has_values(const char *from, const char *column) {
+    return pg::run(psprintf("SELECT FROM %s WHERE %s IS DISTINCT FROM NULL LIMIT 1", from,
+                            quote_identifier(column)))
+               .count > 0;
 }
 
 void check_nothing_to_guess(const History &history, const LayoutOptions &options) {

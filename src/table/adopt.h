@@ -14,6 +14,11 @@ Oid find_namesake(const RangeVar *name);
 // Creates an empty table with history.all_columns, and its schema if need be.
 Oid create_table(const RangeVar *name, const History &history);
 
+bool has_rows(const History &history);
+
+// Whether the column is not NULL in some row of `from`, which is a FROM clause's contents.
+bool has_values(const char *from, const char *column);
+
 // Refuses a takeover that would have to guess a part of the layout. It reads the table.
 void check_nothing_to_guess(const History &history, const LayoutOptions &options);
 

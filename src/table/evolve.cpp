@@ -3,9 +3,11 @@
 #include "pg/spi.h"
 #include "pg/versions.h"
 #include "table/adopt.h"
+#include "table/retype.h"
 
 extern "C" {
 #include "access/transam.h"
+#include "catalog/pg_collation.h"
 #include "parser/parse_coerce.h"
 #include "utils/datetime.h"
 }
@@ -72,6 +74,18 @@ pg::Column without_domain(pg::Column column) {
         }
     }
     return column;
+}
+
+// An enum can be relabelled or dropped by a role that has never heard of the history.
+pg::Column without_enum(const pg::Column &column) {
+    if (!pg::is_enum_or_array_of_one(column.type))
+        return column;
+    return {column.name, type_is_array(column.type) ? Oid{TEXTARRAYOID} : Oid{TEXTOID}, -1,
+            DEFAULT_COLLATION_OID};
+}
+
+Fit new_fit(const pg::Column &source, Storage storage) {
+    return {source, storage.keep_enums ? storable(source) : without_enum(storable(source))};
 }
 
 // What keeps the server from changing the column's type, here or in a partition: mostly views. Whatever holds
@@ -143,61 +157,44 @@ const char *key_as_blocker(const History &history, const pg::Column &wanted) {
     return nullptr;
 }
 
-const char *type_name(const pg::Column &column) {
-    return format_type_with_typemod(column.type, column.typmod);
-}
-
-const char *retype_sql(const pg::Column &wanted) {
-    return psprintf("ALTER COLUMN %s TYPE %s%s", quote_identifier(wanted.name),
-                    pg::type_sql(wanted.type, wanted.typmod), pg::collate_sql(wanted.collation));
-}
-
-// A time gains or loses its zone by the layout's, which no session's setting could tell Citus's workers.
-const char *in_layout_zone_sql(const History &history, const pg::Column &stored, const pg::Column &wanted) {
-    if ((stored.type == TIMESTAMPTZOID) == (wanted.type == TIMESTAMPTZOID))
-        return "";
-    return psprintf(" USING %s%s AT TIME ZONE %s", quote_identifier(stored.name),
-                    stored.type == DATEOID ? "::timestamp" : "",
-                    quote_literal_cstr(pg_get_timezone_name(history.layout.zone)));
-}
-
 void plan_retype(Evolution &evolution, const History &history, const pg::Column &stored,
                  const pg::Column &wanted) {
     if (history.distribution && pg::same(history.distribution->column, stored.name))
         ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
                 errmsg("column \"%s\" of %s must change from %s to %s", stored.name, history.sql,
-                       type_name(stored), type_name(wanted)),
+                       pg::type_name(stored), pg::type_name(wanted)),
                 errdetail("Citus cannot change the column on which a table is distributed."),
                 errhint("Call undistribute_table(), run again, and call create_distributed_table()."));
-    evolution.alterations.push(psprintf(
-        "%s%s", retype_sql(wanted), history.distribution ? in_layout_zone_sql(history, stored, wanted) : ""));
+    evolution.alterations.push(retype_sql(history, stored, wanted));
     evolution.changes.push(psprintf("changed %s from %s to %s", quote_identifier(stored.name),
-                                    type_name(stored), type_name(wanted)));
+                                    pg::type_name(stored), pg::type_name(wanted)));
 }
 
-Fit plan_fit(Evolution &evolution, const History &history, const pg::Column &source) {
-    Fit fit{source, storable(source)};
+Fit plan_fit(Evolution &evolution, const History &history, const pg::Column &source, Storage storage) {
+    Fit fit = new_fit(source, storage);
     int position = pg::find_column(history.all_columns, source.name);
     if (position < 0) {
         fit.added = true;
         evolution.alterations.push(psprintf("ADD COLUMN %s", fit.stored.definition_sql()));
-        evolution.changes.push(psprintf("added %s %s", quote_identifier(source.name), type_name(fit.stored)));
+        evolution.changes.push(
+            psprintf("added %s %s", quote_identifier(source.name), pg::type_name(fit.stored)));
         return fit;
     }
 
     fit.stored = history.all_columns[position];
     pg::Column stored = without_domain(fit.stored);
     pg::Column given = without_domain(source);
+    const bool leaves_enum = given.type != stored.type && pg::is_enum_or_array_of_one(stored.type);
+    if (given.type != stored.type) {
+        stored = without_enum(stored);
+        given = without_enum(given);
+    }
     bool widens = is_wider(given.type, stored.type);
     if (!widens && given.type != stored.type && !is_wider(stored.type, given.type))
-        ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
-                errmsg("column \"%s\" is of type %s in the source but %s in %s", source.name,
-                       type_name(source), type_name(fit.stored), history.sql),
-                errhint("Cast it in the source query, or convert the history: %s",
-                        alter_type_sql(history, storable(source))));
-    if (!widens && limit_admits(stored, given))
+        refuse_unrelated_type(history, fit.stored, source, new_fit(source, storage).stored,
+                              blockers_of(history, source.name));
+    if (!widens && !leaves_enum && limit_admits(stored, given))
         return fit;
-
     pg::Column wanted{source.name, widens ? given.type : stored.type, -1, stored.collation};
     fit.blockers = blockers_of(history, source.name);
     if (!fit.blockers)
@@ -205,6 +202,7 @@ Fit plan_fit(Evolution &evolution, const History &history, const pg::Column &sou
     if (!fit.blockers) {
         plan_retype(evolution, history, fit.stored, wanted);
         fit.stored = wanted;
+        fit.retyped = true;
     }
     return fit;
 }
@@ -233,9 +231,8 @@ void plan_meta_columns(Evolution &evolution, const History &history, bool tombst
         if (const char *blockers = blockers_of(history, wanted.name))
             ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
                     errmsg("meta column \"%s\" of %s must change from %s to %s", wanted.name, history.sql,
-                           type_name(stored), type_name(wanted)),
-                    errdetail("These prevent that: %s.", blockers),
-                    errhint("Drop them, run again, and create them again."));
+                           pg::type_name(stored), pg::type_name(wanted)),
+                    errdetail("These prevent that: %s.", blockers), errhint("%s", blockers_hint));
         plan_retype(evolution, history, stored, wanted);
     }
 }
@@ -255,46 +252,36 @@ pg::Columns Evolution::stored() const {
     return fits.map([](const Fit &fit) { return fit.stored; });
 }
 
-Evolution plan_evolution(History &history, const pg::Columns &source, bool tombstones) {
+Evolution plan_evolution(History &history, const pg::Columns &source, Storage storage) {
     Evolution evolution;
     if (!OidIsValid(history.relid)) {
-        evolution.fits = source.map([](const pg::Column &column) { return Fit{column, storable(column)}; });
+        evolution.fits = source.map([&](const pg::Column &column) { return new_fit(column, storage); });
         history.all_columns = evolution.stored();
-        history.all_columns.append(meta_columns(history, tombstones));
+        history.all_columns.append(meta_columns(history, storage.tombstones));
         return evolution;
     }
     for (const pg::Column &column : source)
-        evolution.fits.push(plan_fit(evolution, history, column));
+        evolution.fits.push(plan_fit(evolution, history, column, storage));
     int width = history.columns().size() + std::ranges::count_if(evolution.fits, &Fit::added);
     if (width > max_source_columns && width > history.columns().size())
         ereport(ERROR, errcode(ERRCODE_TOO_MANY_COLUMNS),
                 errmsg("%s would have %d columns besides its meta columns, and the limit is %d", history.sql,
                        width, max_source_columns),
                 errhint("Select fewer columns, or pack some into one jsonb value."));
-    plan_meta_columns(evolution, history, tombstones);
+    plan_meta_columns(evolution, history, storage.tombstones);
     return evolution;
 }
 
 void evolve(const History &history, const Key &key, const Evolution &evolution) {
-    // Time columns that change type do so in the layout's zone.
-    key.for_definition([&] {
-        pg::with_fixed_output(
-            [&] { pg::run(psprintf("ALTER TABLE %s %s", history.sql, pg::join(evolution.alterations))); },
-            history.layout.zone);
-    });
+    key.for_definition(
+        [&] { pg::run(psprintf("ALTER TABLE %s %s", history.sql, pg::join(evolution.alterations))); });
+
     const char *is_deleted = history.meta_sql(Meta::is_deleted);
     if (evolution.fills_by_update)
         pg::run(psprintf("UPDATE %s SET %s = 'False'", history.sql, is_deleted));
     // The default was only a way to fill the old rows without rewriting them.
     else if (evolution.adds_tombstones)
         pg::run(psprintf("ALTER TABLE %s ALTER COLUMN %s DROP DEFAULT", history.sql, is_deleted));
-}
-
-const char *alter_type_sql(const History &history, const pg::Column &wanted) {
-    Oid stored = history.all_columns[pg::find_column(history.all_columns, wanted.name)].type;
-    bool casts = can_coerce_type(1, &stored, &wanted.type, COERCION_EXPLICIT);
-    return psprintf("ALTER TABLE %s %s USING %s%s::%s;", history.sql, retype_sql(wanted),
-                    quote_identifier(wanted.name), casts ? "" : "::text", type_name(wanted));
 }
 
 } // namespace scd2::table

@@ -11,11 +11,21 @@ constexpr int max_source_columns = MaxHeapAttributeNumber - all_meta.size();
 // The column with nothing that could reject a later value: no domain, and no limit on a built-in type.
 pg::Column storable(const pg::Column &source);
 
+struct Storage {
+    bool tombstones;
+    bool keep_enums; // in new columns, rather than text
+};
+
+constexpr const char *blockers_hint =
+    "Drop the views, policies or triggers among them, run again, and create them "
+    "again. Drop no table or partition: those hold history.";
+
 // How one source column is stored.
 struct Fit {
     pg::Column source;
     pg::Column stored;
     bool added = false;
+    bool retyped = false;
     // What keeps the stored type narrower than the source's, such as views. Each value must then fit.
     const char *blockers = nullptr;
 };
@@ -31,12 +41,9 @@ struct Evolution {
 };
 
 // Raises 42804 for a column that cannot be stored. A planned table gets its columns.
-Evolution plan_evolution(History &history, const pg::Columns &source, bool tombstones);
+Evolution plan_evolution(History &history, const pg::Columns &source, Storage storage);
 
 // Alters the table. Describe it again afterwards.
 void evolve(const History &history, const Key &key, const Evolution &evolution);
-
-// The statement that would give a column another type, for hints.
-const char *alter_type_sql(const History &history, const pg::Column &wanted);
 
 } // namespace scd2::table

@@ -39,7 +39,7 @@ void expire_abandoned(TimestampTz horizon) {
         dropped AS (
             DELETE FROM {schema}.scd2_tables WHERE table_id IN (
                 SELECT table_id FROM {schema}.scd2_tables
-                WHERE logged_at < $1 AND NOT EXISTS (SELECT FROM pg_class WHERE oid = target)
+                WHERE logged_at < $1 AND NOT EXISTS (SELECT FROM pg_class WHERE oid = target::oid)
                 FOR UPDATE SKIP LOCKED)
             RETURNING table_id)
         DELETE FROM {schema}.scd2_run_log WHERE table_id = ANY (ARRAY(TABLE dropped)))",

@@ -253,16 +253,18 @@ Key Key::of(const Layout &layout, const pg::Columns &columns) {
 }
 
 Key Key::resolve(const Layout &layout, const char *list, const pg::Columns &columns, const char *alias,
-                 const char *table) {
+                 const char *table, const pg::Columns &stored_columns) {
     if (layout.key.empty() && !list)
         ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
                 errmsg("the key of %s is not known yet", table),
                 errhint("Name the columns that identify a row, such as key => 'id'."));
+    const pg::Columns &stored = stored_columns.empty() ? columns : stored_columns;
     if (!list)
-        return of(layout, columns);
+        return of(layout, stored);
     Key given = parse(list, columns, alias);
-    if (!layout.key.empty() && !given.same_as(of(layout, columns)))
+    if (!layout.key.empty() && !given.same_as(of(layout, stored)))
         refuse_other_layout(table, "key", psprintf("the key %s", pg::join(layout.key)));
+    given.columns = stored;
     return given;
 }
 

@@ -40,8 +40,9 @@ struct Key {
     static Key parse(const char *list, const pg::Columns &columns, const char *alias);
     static Key of(const Layout &layout, const pg::Columns &columns);
     // The layout's key if it has one, which a given `list` must then match; otherwise the list's.
+    // `stored_columns` are the same columns, if the layout has other names for them.
     static Key resolve(const Layout &layout, const char *list, const pg::Columns &columns, const char *alias,
-                       const char *table);
+                       const char *table, const pg::Columns &stored_columns = {});
 
     int size() const { return parts.size(); }
     pg::Columns values() const;

@@ -5,9 +5,14 @@
 #include "pg/spi.h"
 
 extern "C" {
+#include "access/genam.h"
 #include "access/relation.h"
+#include "access/table.h"
 #include "catalog/pg_constraint.h"
+#include "catalog/pg_index.h"
+#include "commands/defrem.h"
 #include "nodes/nodeFuncs.h"
+#include "utils/fmgroids.h"
 #include "utils/ruleutils.h"
 }
 
@@ -15,24 +20,63 @@ namespace scd2::table {
 namespace {
 
 constexpr const char *constraint_name = "scd2_layout";
-constexpr const char *format = "1";
+constexpr const char *format = "2";
 
-// The constraint is CHECK (true OR ROW(fields) IS NULL). Fields before `meta_field` are text constants.
+// The condition ends in ROW(fields) IS NULL. Fields before `meta_field` are text constants.
 enum Field {
     format_field,
     id_field,
     zone_field,
     valid_to_current_field,
+    ids_reserved_field, // format 1 lacks it
     meta_field,
     key_field = meta_field + 5
 };
 
-const char *constraint_tree(Relation relation) {
+bool is_partitioned(Oid relid) {
+    return get_rel_relkind(relid) == RELKIND_PARTITIONED_TABLE;
+}
+
+bool has_constraint(Oid relid) {
+    return OidIsValid(get_relation_constraint_oid(relid, constraint_name, true));
+}
+
+// The table's name, the constraint's, and perhaps a number.
+bool is_index_name(std::string_view name) {
+    return name.substr(0, name.find_last_not_of("0123456789") + 1).ends_with("_scd2_layout");
+}
+
+struct LayoutIndex {
+    Oid oid = InvalidOid;
+    const char *tree = nullptr;
+};
+
+LayoutIndex find_index(Oid relid) {
+    LayoutIndex found;
+    if (!is_partitioned(relid))
+        return found;
+    ScanKeyData key;
+    ScanKeyInit(&key, Anum_pg_index_indrelid, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(relid));
+    Relation catalog = table_open(IndexRelationId, AccessShareLock);
+    SysScanDesc scan = systable_beginscan(catalog, IndexIndrelidIndexId, true, nullptr, 1, &key);
+    while (HeapTuple row = systable_getnext(scan)) {
+        Oid index = reinterpret_cast<Form_pg_index>(GETSTRUCT(row))->indexrelid;
+        bool null;
+        Datum predicate = heap_getattr(row, Anum_pg_index_indpred, RelationGetDescr(catalog), &null);
+        if (const char *name = get_rel_name(index); name && !null && is_index_name(name))
+            found = {index, pg::string_of(predicate)};
+    }
+    systable_endscan(scan);
+    table_close(catalog, AccessShareLock);
+    return found;
+}
+
+const char *stored_tree(Relation relation) {
     const TupleConstr *constraints = RelationGetDescr(relation)->constr;
     for (int i = 0; constraints && i < constraints->num_check; i++)
         if (pg::same(constraints->check[i].ccname, constraint_name))
             return constraints->check[i].ccbin;
-    return nullptr;
+    return find_index(RelationGetRelid(relation)).tree;
 }
 
 [[noreturn]] void refuse_unreadable(Oid relid) {
@@ -44,7 +88,7 @@ const char *constraint_tree(Relation relation) {
 }
 
 List *fields_of(Node *check) {
-    if (!is_orclause(check))
+    if (!IsA(check, BoolExpr))
         return NIL;
     auto *test = static_cast<NullTest *>(llast(castNode(BoolExpr, check)->args));
     return IsA(test, NullTest) && IsA(test->arg, RowExpr) ? castNode(RowExpr, test->arg)->args : NIL;
@@ -140,14 +184,19 @@ LayoutOptions LayoutOptions::from(const pg::Arguments &arguments, int key, int o
 
 std::optional<Layout> read_layout(Oid relid) {
     Relation relation = relation_open(relid, NoLock);
-    const char *tree = relation->rd_rel->relispartition ? nullptr : constraint_tree(relation);
+    const char *tree = relation->rd_rel->relispartition ? nullptr : stored_tree(relation);
     auto *check = static_cast<Node *>(tree ? stringToNode(tree) : nullptr);
     relation_close(relation, NoLock);
     if (!check)
         return std::nullopt;
 
     List *fields = fields_of(check);
-    if (list_length(fields) <= key_field || !pg::same(field_text(relid, fields, format_field), format))
+    const char *stored_format =
+        list_length(fields) >= key_field ? field_text(relid, fields, format_field) : "";
+    const bool reserves_ids = pg::same(stored_format, format);
+    if (pg::same(stored_format, "1"))
+        fields = list_insert_nth(fields, ids_reserved_field, nullptr);
+    else if (!reserves_ids || list_length(fields) == key_field)
         refuse_unreadable(relid);
 
     Layout layout;
@@ -157,6 +206,8 @@ std::optional<Layout> read_layout(Oid relid) {
         refuse_unreadable(relid);
     if (const char *end = field_text(relid, fields, valid_to_current_field); *end)
         layout.valid_to_current = end;
+    if (const char *time = reserves_ids ? field_text(relid, fields, ids_reserved_field) : ""; *time)
+        layout.ids_reserved_until = pg_strtoint64(time);
     for (size_t i = 0; i < all_meta.size(); i++)
         layout.meta.names[i] = field_text(relid, fields, meta_field + i);
     for (int i = key_field; i < list_length(fields); i++)
@@ -165,26 +216,42 @@ std::optional<Layout> read_layout(Oid relid) {
 }
 
 bool has_layout(Oid relid) {
-    return OidIsValid(get_relation_constraint_oid(relid, constraint_name, true));
+    return has_constraint(relid) || find_index(relid).tree;
+}
+
+bool has_inherited_layout(Oid relid) {
+    return is_partitioned(relid) && has_constraint(relid);
 }
 
 void write_layout(Oid relid, const Layout &layout) {
     auto constant = [](const char *text) {
         return psprintf("%s::pg_catalog.text", quote_literal_cstr(text));
     };
-    pg::Strings fields{constant(format), constant(layout.id), constant(pg_get_timezone_name(layout.zone)),
-                       constant(layout.valid_to_current ? layout.valid_to_current : "")};
+    pg::Strings fields{
+        constant(format), constant(layout.id), constant(pg_get_timezone_name(layout.zone)),
+        constant(layout.valid_to_current ? layout.valid_to_current : ""),
+        constant(layout.ids_reserved_until ? psprintf(INT64_FORMAT, *layout.ids_reserved_until) : "")};
     // Until tombstones are turned on, their column is only a name.
     for (const char *name : layout.meta.names)
         fields.push(get_attnum(relid, name) > 0 ? quote_identifier(name) : constant(name));
     fields.append(layout.key);
 
     // Citus takes ADD CONSTRAINT only as a statement of its own.
-    if (has_layout(relid))
+    if (has_constraint(relid))
         pg::run(psprintf("ALTER TABLE %s DROP CONSTRAINT %s", pg::relation_sql(relid), constraint_name));
+    if (Oid index = find_index(relid).oid; OidIsValid(index))
+        pg::run(psprintf("DROP INDEX %s", pg::relation_sql(index)));
+    const bool indexed = is_partitioned(relid);
+    const char *name = indexed ? ChooseRelationName(get_rel_name(relid), nullptr, constraint_name,
+                                                    get_rel_namespace(relid), false)
+                               : constraint_name;
     pg::run(pg::fill(
-        "ALTER TABLE {table} ADD CONSTRAINT {name} CHECK (true OR ROW({fields}) IS NULL) NOT VALID",
-        {{"table", pg::relation_sql(relid)}, {"name", constraint_name}, {"fields", pg::join(fields)}}));
+        indexed ? "CREATE INDEX {name} ON {table} ({start}) WHERE false AND ROW({fields}) IS NULL"
+                : "ALTER TABLE {table} ADD CONSTRAINT {name} CHECK (true OR ROW({fields}) IS NULL) NOT VALID",
+        {{"table", pg::relation_sql(relid)},
+         {"name", quote_identifier(name)},
+         {"start", quote_identifier(layout.meta[Meta::valid_from])},
+         {"fields", pg::join(fields)}}));
 }
 
 const char *new_layout_id() {

@@ -2,6 +2,8 @@
 //
 // It is kept in an always-true, NOT VALID check constraint that mentions the key and the meta columns.
 // The server then carries it through renames, dumps and upgrades, and it needs no extension to exist.
+// A partitioned table has it in the predicate of an empty index instead. A constraint would be demanded of
+// every table that is to be attached, and would stay with one that is detached.
 #pragma once
 
 #include "pg/arguments.h"
@@ -35,6 +37,9 @@ struct Layout {
     MetaNames meta;
     pg_tz *zone = nullptr;
     const char *valid_to_current = nullptr; // ISO 8601
+    // Versions keep their ids when their start or key changes, so the usual id of a start up to this time may
+    // be taken.
+    std::optional<Timestamp> ids_reserved_until;
 };
 
 // The layout as a call gives it. Null means not given.
@@ -52,6 +57,9 @@ struct LayoutOptions {
 std::optional<Layout> read_layout(Oid relid);
 // This needs no lock.
 bool has_layout(Oid relid);
+
+// Whether a partitioned table has it in a constraint, where 0.1.0 put it.
+bool has_inherited_layout(Oid relid);
 
 // Stores or replaces the layout. Here its key must be SQL for the current search_path.
 void write_layout(Oid relid, const Layout &layout);

@@ -15,20 +15,25 @@ extern "C" {
 namespace scd2::table {
 namespace {
 
-pg::Result read_memory(const History &history, bool writing) {
-    constexpr const char *statement = R"(
+pg::Result read_memory(const History &history) {
+    static SPIPlanPtr plan = nullptr;
+    return run_as_owner(plan, R"(
         SELECT target::oid, target_name, written_at, source_columns, definition, bookmark, logged_at,
-               snapshot_id, snapshot_at, intervals, changes, updates, deletes, alerts, alerted_at
-        FROM {schema}.scd2_tables WHERE table_id = $1::uuid)";
-    static SPIPlanPtr reading_plan = nullptr;
-    static SPIPlanPtr locking_plan = nullptr;
-    pg::Result result{};
-    // Every run updates this row, so locking it fails if the transaction's snapshot has missed one.
+               snapshot_id, snapshot_at, intervals, changes, updates, deletes, alerts, alerted_at,
+               coalesce(observed_at, (SELECT max(run_at) FROM {schema}.scd2_run_log
+                                      WHERE table_id = $1::uuid AND action = 'snapshot' AND undone_by IS NULL)),
+               coalesce(source_origins, ARRAY[]::bigint[]), key_types
+        FROM {schema}.scd2_tables WHERE table_id = $1::uuid)",
+                        {history.layout.id});
+}
+
+// Every run updates the table's row, so locking it fails if the transaction's snapshot has missed one.
+void check_no_run_missed(const History &history) {
+    static SPIPlanPtr plan = nullptr;
     pg::rewording(
         [&] {
-            result = writing ? run_as_owner(locking_plan, psprintf("%s FOR UPDATE", statement),
-                                            {history.layout.id})
-                             : run_as_owner(reading_plan, statement, {history.layout.id});
+            run_as_owner(plan, "SELECT FROM {schema}.scd2_tables WHERE table_id = $1::uuid FOR UPDATE",
+                         {history.layout.id});
         },
         [&](ErrorData &error) {
             if (error.sqlerrcode == ERRCODE_T_R_SERIALIZATION_FAILURE) {
@@ -38,7 +43,6 @@ pg::Result read_memory(const History &history, bool writing) {
                 error.context = nullptr;
             }
         });
-    return result;
 }
 
 // Whether this table is the remembered one restored from a dump, and not a copy that stands beside it.
@@ -71,8 +75,8 @@ pg::Parameter optional(std::optional<int64> number, Oid type = INT8OID) {
     return {type, Int64GetDatum(number.value_or(0)), !number};
 }
 
-const char *in_extension_schema(const char *statement, const FormData_pg_extension &extension) {
-    return pg::fill(statement, {{"schema", quote_identifier(get_namespace_name(extension.extnamespace))}});
+const char *in_log_schema(const char *statement, const Extension &extension) {
+    return pg::fill(statement, {{"schema", extension.log_schema()}});
 }
 
 int64 insert_run(const History &history, const Run &run, const Memory &memory, const pg::Strings &alerts) {
@@ -99,15 +103,17 @@ int64 insert_run(const History &history, const Run &run, const Memory &memory, c
             RETURNING run_id)
         INSERT INTO {schema}.scd2_tables AS t
             (table_id, target, target_name, last_run_id, logged_at, written_at, source_columns, definition, bookmark,
-             snapshot_id, snapshot_at, usual_interval, intervals, changes, updates, deletes, alerts, alerted_at)
+             snapshot_id, snapshot_at, usual_interval, intervals, changes, updates, deletes, alerts, alerted_at,
+             observed_at, source_origins, key_types)
         SELECT $1::uuid, $2, $3, run_id, $8, $23, $24, $25, $26,
-               CASE $4 WHEN 'snapshot' THEN run_id ELSE $27 END, $28, $29, $30, $31, $32, $33, $34, $35
+               CASE $4 WHEN 'snapshot' THEN run_id ELSE $27 END, $28, $29, $30, $31, $32, $33, $34, $35,
+               $36, $37, $38
         FROM run
         ON CONFLICT (table_id) DO UPDATE SET
             target = $2, target_name = $3, last_run_id = excluded.last_run_id, logged_at = $8, written_at = $23,
             source_columns = $24, definition = $25, bookmark = $26, snapshot_id = excluded.snapshot_id,
             snapshot_at = $28, usual_interval = $29, intervals = $30, changes = $31, updates = $32, deletes = $33,
-            alerts = $34, alerted_at = $35
+            alerts = $34, alerted_at = $35, observed_at = $36, source_origins = $37, key_types = $38
         RETURNING last_run_id)",
                      {history.layout.id,
                       history.relid,
@@ -143,7 +149,10 @@ int64 insert_run(const History &history, const Run &run, const Memory &memory, c
                       series(trend.updates),
                       series(trend.deletes),
                       trend.alerts,
-                      series(trend.alerted_at, TIMESTAMPTZOID)});
+                      series(trend.alerted_at, TIMESTAMPTZOID),
+                      optional(memory.observed_at, TIMESTAMPTZOID),
+                      series(memory.source_origins),
+                      optional(memory.key_types)});
     return logged.number(0, 0).value_or(0);
 }
 
@@ -159,41 +168,48 @@ void insert_marks(const History &history, int64 run_id, TimestampTz now, UndoRec
 } // namespace
 
 void stream_as_owner(const char *statement, pg::Parameters parameters, pg::RowHandler handler) {
-    FormData_pg_extension extension = find_extension();
+    Extension extension = Extension::installed();
     List *trees = NIL;
     for (const pg::Parameter &parameter : parameters)
         trees = lappend(trees, pg::parameter(list_length(trees), parameter.type));
-    pg::as_role(extension.extowner, [&] {
-        pg::Select(in_extension_schema(statement, extension), trees).stream(handler, parameters);
-    });
+    pg::as_role(extension.owner,
+                [&] { pg::Select(in_log_schema(statement, extension), trees).stream(handler, parameters); });
 }
 
 pg::Result run_as_owner(SPIPlanPtr &plan, const char *statement, pg::Parameters parameters) {
-    FormData_pg_extension extension = find_extension();
-    const char *sql = in_extension_schema(statement, extension);
-    // The schema may have been renamed, or the extension created again in another.
+    Extension extension = Extension::installed();
+    const char *sql = in_log_schema(statement, extension);
+    // An update moves the tables.
     if (plan &&
         !pg::same(static_cast<CachedPlanSource *>(linitial(SPI_plan_get_plan_sources(plan)))->query_string,
                   sql))
         SPI_freeplan(std::exchange(plan, nullptr));
     pg::Result result{};
-    pg::as_role(extension.extowner, [&] { result = pg::run_kept(plan, sql, parameters); });
+    pg::as_role(extension.owner, [&] { result = pg::run_kept(plan, sql, parameters); });
     return result;
 }
 
 Memory recall(History &history, bool writing) {
     Memory memory;
-    pg::Result row = read_memory(history, writing);
+    pg::Result row = read_memory(history);
     if (row.count == 0)
         return memory;
-
-    if (Oid remembered = DatumGetObjectId(row.value(0, 0).value_or(0)); remembered != history.relid) {
-        if (writing && !replaces(history, remembered, row.text(0, 1))) {
+    const Oid remembered = DatumGetObjectId(row.value(0, 0).value_or(0));
+    if (remembered != history.relid && !replaces(history, remembered, row.text(0, 1))) {
+        if (writing) {
             history.layout.id = nullptr;
             adopt(history, history.key());
         }
         return memory;
     }
+    if (writing && IsolationUsesXactSnapshot())
+        check_no_run_missed(history);
+    // Citus replaces a table to distribute it anew. Otherwise it came from a dump, which may lack some runs.
+    if (remembered != history.relid && !citus::is_installed())
+        return memory;
+    memory.observed_at = row.number(0, 15);
+    memory.source_origins = series_in(row, 16);
+    memory.key_types = row.number(0, 17);
     memory.written_at = row.number(0, 2);
     memory.source_columns = pg::strings_of(row.value(0, 3).value_or(0));
     memory.definition = row.number(0, 4);
@@ -218,7 +234,9 @@ int64 record(const History &history, const Run &run, const Memory &memory) {
     pg::Strings alerts;
     alerts.append(run.alerts);
     if (pg::same(run.action, "snapshot")) {
-        alerts.append(memory.trend.judge(run));
+        for (const char *alert : memory.trend.judge(run))
+            if (!pg::contains(alerts, alert))
+                alerts.push(alert);
         next.trend = memory.trend.after(run, alerts, now);
     }
     int64 run_id = insert_run(history, run, next, alerts);

@@ -19,10 +19,16 @@ struct Counts {
     bool wrote() const { return inserted + updated + deleted + overwritten > 0; }
 };
 
+// No run has yet shown that the source's keys match the stored ones.
+constexpr int64 unproven_key = 0;
+
 // Everything here may be missing: the log does not travel with a dump of one table.
 struct Memory {
-    std::optional<TimestampTz> written_at; // the run time of the last snapshot that wrote
+    std::optional<TimestampTz> written_at;  // the run time of the last snapshot that wrote
+    std::optional<TimestampTz> observed_at; // the latest run time of any snapshot that is not undone
     pg::Strings source_columns;
+    pg::Vec<int64> source_origins;   // Source::origins
+    std::optional<int64> key_types;  // a hash of the source's types in the key, or `unproven_key`
     std::optional<int64> definition; // a hash of it
     bytea *bookmark = nullptr;       // the recent-rows finder's
 
@@ -55,7 +61,7 @@ int64 record(const History &history, const Run &run, const Memory &memory);
 // The arguments of a call that were given, by name.
 Jsonb *arguments_of(FunctionCallInfo call);
 
-// Runs a fixed statement as the extension's owner. {schema} in it stands for the extension's schema.
+// Runs a fixed statement as the extension's owner. {schema} in it stands for the log's schema.
 pg::Result run_as_owner(SPIPlanPtr &plan, const char *statement, pg::Parameters parameters);
 // The same for a result of any size.
 void stream_as_owner(const char *statement, pg::Parameters parameters, pg::RowHandler handler);

@@ -16,14 +16,7 @@ namespace {
 Expr *as_text(const pg::Column &part, int position) {
     Oid type = getBaseType(part.type);
     Expr *value = &makeVar(1, position + 1, part.type, -1, part.collation, 0)->xpr;
-    if (type < FirstGenbkiObjectId)
-        return pg::cast(value, TEXTOID);
-    CoerceViaIO *output = makeNode(CoerceViaIO);
-    output->arg = value;
-    output->resulttype = TEXTOID;
-    output->resultcollid = DEFAULT_COLLATION_OID;
-    output->location = -1;
-    return &output->xpr;
+    return type < FirstGenbkiObjectId ? pg::cast(value, TEXTOID) : pg::cast_through_text(value, TEXTOID);
 }
 
 // The server's pg_md5_hash() looks the algorithm up on every call, which takes four times as long as this.
@@ -42,7 +35,8 @@ Datum md5_text(const StringInfoData &input) {
 
 } // namespace
 
-VersionId::VersionId(const pg::Columns &key_parts, Oid time_type) : scale_{time_type, nullptr} {
+VersionId::VersionId(const pg::Columns &key_parts, Oid time_type, std::optional<Timestamp> reserved_until)
+    : scale_{time_type, nullptr}, reserved_until_(reserved_until) {
     for (int i = 0; i < key_parts.size(); i++) {
         texts_.push(pg::Evaluator(as_text(key_parts[i], i)));
         fixed_text_.include(key_parts[i].type);
@@ -86,6 +80,8 @@ Datum VersionId::operator()(const TupleTableSlot *key, Timestamp valid_from) {
     if (std::exchange(time_, valid_from) != valid_from) {
         resetStringInfo(&time_text_);
         scale_.append_text(&time_text_, valid_from);
+        if (reserved_until_ && valid_from <= *reserved_until_)
+            appendStringInfo(&time_text_, "|" INT64_FORMAT, *reserved_until_);
     }
     appendBinaryStringInfo(&text_, time_text_.data, time_text_.len);
     return md5_text(text_);

@@ -2,6 +2,7 @@
 //
 // Where a composite key has a NULL part, or one that contains "|", that text would be ambiguous. It then
 // starts with an extra "|", NULL is written \N, and "\" and "|" inside a part get a backslash before them.
+// A start whose id the layout reserves gets one more "|" after it, and the end of that reservation.
 #pragma once
 
 #include "pg/time.h"
@@ -11,7 +12,7 @@ namespace scd2::table {
 
 class VersionId {
 public:
-    VersionId(const pg::Columns &key_parts, Oid time_type);
+    VersionId(const pg::Columns &key_parts, Oid time_type, std::optional<Timestamp> reserved_until = {});
 
     // `key` starts with the parts' values. The result is text.
     Datum operator()(const TupleTableSlot *key, Timestamp valid_from);
@@ -22,6 +23,7 @@ private:
     pg::Vec<pg::Evaluator> texts_;
     FixedText fixed_text_;
     pg::TimeScale scale_;
+    std::optional<Timestamp> reserved_until_;
     StringInfoData text_;
     std::optional<Timestamp> time_;
     StringInfoData time_text_;

@@ -147,7 +147,7 @@ def stand_ins():
 
 def coherent(call: Call) -> Call:
     """The call without the options that its other options make meaningless."""
-    if not call.dated_by:
+    if not call.dated_by and call.on_duplicate == "sequence":
         call = replace(call, on_duplicate="error")
     if call.on_duplicate == "error":
         call = replace(call, order_by=None)

@@ -24,7 +24,8 @@ def check_run(before, after, source, call):
     for key, old in before.versions.items():
         new = after.versions[key]
         for was, now in zip(old, new[: len(old)], strict=True):
-            assert (was.scd_id, was.valid_from) == (now.scd_id, now.valid_from), f"{key}: a version moved"
+            same_id = was.scd_id == now.scd_id or (was.tombstone and not now.tombstone)
+            assert same_id and was.valid_from == now.valid_from, f"{key}: a version moved"
             if was.valid_to is not None:
                 kept = was.values.items() <= now.values.items() and was.valid_to == now.valid_to
                 assert kept, f"{key}: a closed version changed"

@@ -202,10 +202,10 @@ class Machine(RuleBasedStateMachine):
 
     def timed(self, call):
         """In a replay, the call with an as_of after the last one, until a run has gone by the clock."""
-        written_at = self.history and self.history.written_at
-        if not self.setup.replayed or (written_at and written_at.year > 2024):
+        latest = self.history and self.history.observed_at
+        if not self.setup.replayed or (latest and latest.year > 2024):
             return call
-        return replace(call, as_of=str((written_at or REPLAY_START).astimezone(UTC) + timedelta(hours=9)))
+        return replace(call, as_of=str((latest or REPLAY_START).astimezone(UTC) + timedelta(hours=9)))
 
     def scheduled_run(self):
         """Run, and if that is refused, do as its user would: remove the cause and run again."""
@@ -217,7 +217,9 @@ class Machine(RuleBasedStateMachine):
     def mend_source(self):
         self.finish_transactions()
         self.sql(f"DELETE FROM src WHERE u IS NULL OR ROW({', '.join(self.setup.key)}) IS NULL")
-        groups = ", ".join([*self.setup.key, *(["u"] if self.call.on_duplicate != "error" else [])])
+        groups = ", ".join(
+            [*self.setup.key, *(["u"] if self.call.on_duplicate != "error" and self.call.dated_by else [])]
+        )
         self.sql(
             "DELETE FROM src WHERE (tableoid, ctid) NOT IN "
             f"(SELECT DISTINCT ON ({groups}) tableoid, ctid FROM src ORDER BY {groups}, ctid DESC)"
@@ -239,7 +241,7 @@ class Machine(RuleBasedStateMachine):
         before = self.history
         again = self._compare(call, source)
         assert again and not any(getattr(again, name) for name in WRITES), "a second run wrote"
-        assert self.history == before
+        assert replace(self.history, observed_at=before.observed_at) == before
 
     def _compare(self, call, source):
         note(f"    run {server.arguments(call)}")

@@ -7,13 +7,13 @@ from datetime import datetime, timedelta
 from itertools import groupby
 from zoneinfo import ZoneInfo
 
-from model.values import EXPRESSIONS, Scale, evaluate
+from model.values import EXPRESSIONS, INFINITY, Scale, evaluate
 
 COUNTS = ("inserted", "updated", "deleted", "overwritten", "unchanged", "stale")
 WRITES = COUNTS[:4]
 NUMBERS = ("int2", "int4", "int8", "numeric")
 WIDENINGS = (NUMBERS, ("varchar", "text"), ("date", "timestamp"))
-GUARD_MINIMUM = 100
+GUARD_MINIMUM = 20
 
 
 @dataclass(frozen=True)
@@ -82,6 +82,8 @@ class History:
     has_tombstones: bool = False
     versions: dict[tuple, tuple[Version, ...]] = field(default_factory=dict)
     written_at: datetime | None = None
+    observed_at: datetime | None = None
+    ids_reserved_until: datetime | None = None
 
     def key_of(self, row):
         return tuple(evaluate(part, row) for part in self.key)
@@ -121,7 +123,9 @@ class Run:
         self.instant = self.scale.instant(call.as_of) if call.as_of else clock
         self.time = self.scale.read(call.as_of or clock)
         self.horizon = self.scale.read(clock + call.max_future)
-        self.needs_updated_at = call.strategy == "timestamp" or call.on_duplicate != "error"
+        self.needs_updated_at = call.dated_by and (
+            call.strategy == "timestamp" or call.on_duplicate != "error"
+        )
         self.counts = Counter()
         self.refusals = set()
 
@@ -146,14 +150,14 @@ class Run:
         call, history = self.call, self.history
         named = {*(call.cols or ()), *call.untracked_cols}
         self._refuse_if(named - {*self.source.types, *EXPRESSIONS}, "42703")
-        self._refuse_if(call.on_duplicate != "error" and not call.dated_by, "22023")
+        self._refuse_if(call.on_duplicate == "sequence" and not call.dated_by, "22023")
         partial = call.delete_scope or call.on_duplicate == "sequence"
         self._refuse_if(call.on_new_column == "fill" and partial, "22023")
         self._refuse_if(call.on_new_column == "error" and self.added, "55000")
         self._refuse_if(call.key != history.key, "55000")
         self._refuse_if(call.time_zone not in (None, self.scale.zone.key), "55000")
         self._refuse_if(self.scale.read(call.valid_to_current) not in (None, history.open_end), "55000")
-        self._refuse_if(call.as_of and history.written_at and self.instant < history.written_at, "55000")
+        self._refuse_if(call.as_of and history.observed_at and self.instant < history.observed_at, "55000")
 
     def _stored_type(self, name):
         new = self.source.types[name]
@@ -169,7 +173,8 @@ class Run:
         arrivals = defaultdict(list)
         for row in self.source.rows:
             key = self.history.key_of(row)
-            undated = self.needs_updated_at and row[call.dated_by] is None
+            excused = self.is_deletion(row) and call.on_duplicate != "sequence"
+            undated = self.needs_updated_at and row[call.dated_by] is None and not excused
             if undated or all(part is None for part in key):
                 self.refusals.add("23502")
             else:
@@ -177,8 +182,10 @@ class Run:
 
         lives = {key: Life(self, versions) for key, versions in self.history.versions.items()}
         live = [key for key, life in lives.items() if life.live]
-        deletable = [key for key in live if self._deletable(lives[key].live)]
-        missing = [key for key in deletable if key not in arrivals]
+        scope = call.delete_scope
+        in_scope = [key for key in live if not scope or evaluate(scope, lives[key].live.values)]
+        deletes = call.hard_deletes != "ignore" and call.on_duplicate != "sequence"
+        missing = [key for key in in_scope if deletes and key not in arrivals]
         for key in missing:
             lives[key].delete(None)
 
@@ -195,7 +202,9 @@ class Run:
                 life.see(rows[0])
             updated_keys += self.counts["updated"] > updated_before
 
-        self._guard(len(missing), len(deletable), call.max_delete_ratio)
+        flagged = [key for key in live if key in arrivals and not lives[key].live]
+        if call.on_duplicate != "sequence":
+            self._guard(len(missing + flagged), len({*in_scope, *flagged}), call.max_delete_ratio)
         self._guard(updated_keys, len(live), call.max_change_ratio)
         self._refuse_if(missing and not arrivals and call.max_delete_ratio < 1, "23000")
 
@@ -206,16 +215,11 @@ class Run:
             has_tombstones=self.history.has_tombstones or call.hard_deletes == "new_record",
             versions={key: tuple(life.versions) for key, life in lives.items() if life.versions},
             written_at=self.instant if wrote else self.history.written_at,
+            observed_at=max(self.instant, self.history.observed_at or self.instant),
         )
 
     def _guard(self, count, total, ratio):
         self._refuse_if(ratio is not None and count >= GUARD_MINIMUM and count > ratio * total, "23000")
-
-    def _deletable(self, version):
-        call = self.call
-        if call.hard_deletes == "ignore" or call.on_duplicate == "sequence":
-            return False
-        return not call.delete_scope or evaluate(call.delete_scope, version.values)
 
     def updated_at(self, row):
         return self.scale.read(row[self.call.dated_by]) if self.call.dated_by else None
@@ -224,7 +228,10 @@ class Run:
         return bool(self.call.deleted_when and evaluate(self.call.deleted_when, row))
 
     def _by_time(self, rows):
-        return [list(tied) for _, tied in groupby(sorted(rows, key=self.updated_at), self.updated_at)]
+        def time(row):
+            return self.updated_at(row) or INFINITY
+
+        return [list(tied) for _, tied in groupby(sorted(rows, key=time), time)]
 
     def _winner(self, rows):
         def rank(row):
@@ -255,7 +262,7 @@ class Life:
     def see(self, row):
         """`row` is the key's present state."""
         live, moment = self.live, self.run.updated_at(row)
-        by_time = live and self.call.strategy == "timestamp"
+        by_time = live and moment and self.call.strategy == "timestamp"
         if by_time and moment < live.updated_at <= self.run.horizon:
             self.run.counts["stale"] += 1
         else:
@@ -352,6 +359,12 @@ class Life:
         if believed and (not boundary or moment > boundary):
             return moment
         if boundary and self._changed_at_this_as_of(boundary, moment):
+            if (
+                not self.live
+                and boundary == run.time
+                and (believed or (self.last_event or boundary) <= boundary)
+            ):
+                return boundary
             run.refusals.add("55000")
         passed = [time for time in (boundary, None if believed else self.last_event) if time]
         return max([run.time, *(time + timedelta(microseconds=1) for time in passed)])
@@ -368,10 +381,13 @@ class Life:
         return boundary >= run.time or (last.valid_to is None and last.updated_at == run.time)
 
     def _close(self, end):
-        if self.versions and self.versions[-1].valid_to is None:
+        if self.versions and self.versions[-1].valid_from == end and self.versions[-1].tombstone:
+            self.versions.pop()
+        elif self.versions and self.versions[-1].valid_to is None:
             self.versions[-1] = replace(self.versions[-1], valid_to=end)
 
     def _open(self, row, updated_at, start, tombstone=False):
-        scd_id = self.run.scale.version_id(self.run.history.key_of(row), start)
+        history = self.run.history
+        scd_id = self.run.scale.version_id(history.key_of(row), start, history.ids_reserved_until)
         values = dict.fromkeys(self.run.types) | row
         self.versions.append(Version(values, scd_id, updated_at, start, tombstone=tombstone))

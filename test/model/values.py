@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 MINUS_INFINITY = datetime.min
@@ -46,12 +46,14 @@ class Scale:
             return moment
         return self.instant(moment).astimezone(UTC if self.zoned else self.zone).replace(tzinfo=None)
 
-    def version_id(self, key, valid_from):
+    def version_id(self, key, valid_from, reserved_until=None):
         parts = [None if part is None else _text(part) for part in key]
         if len(parts) > 1 and any(part is None or "|" in part for part in parts):
             parts = ["", *map(_escaped, parts)]
         zoned = self.zoned and valid_from != MINUS_INFINITY
         start = _text(valid_from.replace(tzinfo=UTC) if zoned else valid_from)
+        if reserved_until and valid_from <= reserved_until:
+            start += f"|{(reserved_until - datetime(2000, 1, 1)) // timedelta(microseconds=1)}"
         return hashlib.md5("|".join([*parts, start]).encode()).hexdigest()
 
 

@@ -12,7 +12,7 @@ from support.waiting import wait_for
 @contextmanager
 def refused(sqlstate, match=None):
     with pytest.raises(psycopg.Error, match=match) as raised:
-        yield
+        yield raised
     assert raised.value.sqlstate == sqlstate, str(raised.value)
 
 
@@ -45,10 +45,10 @@ def age_the_log(conn, interval):
     """Make everything that is logged this much older."""
     conn.execute(
         f"""
-        UPDATE scd2_run_log SET started_at = started_at - interval '{interval}',
+        UPDATE scd2_internal.scd2_run_log SET started_at = started_at - interval '{interval}',
                                 finished_at = finished_at - interval '{interval}';
-        UPDATE scd2_undo_marks SET logged_at = logged_at - interval '{interval}';
-        UPDATE scd2_tables SET logged_at = logged_at - interval '{interval}',
+        UPDATE scd2_internal.scd2_undo_marks SET logged_at = logged_at - interval '{interval}';
+        UPDATE scd2_internal.scd2_tables SET logged_at = logged_at - interval '{interval}',
                                snapshot_at = snapshot_at - interval '{interval}',
                                alerted_at = ARRAY(SELECT unnest(alerted_at) - interval '{interval}');
         """

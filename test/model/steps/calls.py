@@ -15,7 +15,7 @@ MISTAKES = [
     {"time_zone": "Asia/Tokyo"},
     {"valid_to_current": "2999-01-01"},
     {"strategy": "check", "cols": ("v", "nothing"), "untracked_cols": ()},
-    {"strategy": "check", "cols": None, "updated_at": None, "on_duplicate": "latest"},
+    {"strategy": "check", "cols": None, "updated_at": None, "on_duplicate": "sequence"},
     {"on_new_column": "fill", "hard_deletes": "invalidate", "delete_scope": "id < 3"},
 ]
 
@@ -45,7 +45,7 @@ class Calls(SourceEdits):
     def replay_out_of_turn(self, edits, as_of):
         """With the latest as_of again, or with any."""
         self.apply_edits(edits)
-        self.run(replace(self.call, as_of=as_of or str(self.history.written_at)))
+        self.run(replace(self.call, as_of=as_of or str(self.history.observed_at)))
 
     @step(zone=st.sampled_from(choices.ZONES), style=st.sampled_from(["ISO", "SQL, DMY", "German"]))
     def change_session(self, zone, style):

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import zip_longest
 
 from hypothesis import strategies as st
@@ -62,12 +62,14 @@ class Operations(Machine):
         super().__init__(sessions)
         self._past_runs = {}
         self._source_columns = {}
+        self._run_times = {}
 
     def _compare(self, call, source):
         before = self.history
         result = super()._compare(call, source)
         if result and not call.dry_run:
             self._source_columns[result.run_id] = set(source.types)
+            self._run_times[result.run_id] = result.run_at
             if any(getattr(result, name) for name in reference.WRITES):
                 tracked = reference.Run(before or self.history, source, call, result.run_at).tracked
                 used = {
@@ -137,7 +139,9 @@ class Operations(Machine):
             return without(life, times, compared, stored, any(run.overwrites for run in later))
 
         written_at = max((run.run_at for run in runs.values()), default=None)
-        self._operate("undo", f", {run_id}", change, written_at=written_at)
+        del self._run_times[run_id]
+        observed_at = max((self._run_times[run] for run in committed if run in self._run_times), default=None)
+        self._operate("undo", f", {run_id}", change, written_at=written_at, observed_at=observed_at)
 
     @precondition(lambda self: self.history)
     @step(position=st.integers(0, 50))
@@ -175,8 +179,7 @@ class Operations(Machine):
     def backdate(self):
         if not self._committed_runs():
             return
-        scale = self.history.scale
-        start = scale.read("2020-01-01")
+        start = self.history.scale.read("2020-01-01")
 
         def change(key, life):
             first, *rest = life
@@ -186,6 +189,11 @@ class Operations(Machine):
                 run.boundaries.discard((key, start))
                 if (key, first.valid_from) in run.boundaries:
                     run.boundaries.symmetric_difference_update({(key, first.valid_from), (key, start)})
-            return [replace(first, valid_from=start, scd_id=scale.version_id(key, start)), *rest]
+            return [replace(first, valid_from=start), *rest]
 
-        self._operate("alter", ", first_valid_from => '2020-01-01'", change)
+        firsts = [life[0] for life in self.history.versions.values()]
+        vacated = [first.valid_from for first in firsts if not first.tombstone and first.valid_from > start]
+        reserved = self.history.ids_reserved_until
+        if vacated:
+            reserved = max(vacated + ([reserved + timedelta(microseconds=1)] if reserved else []))
+        self._operate("alter", ", first_valid_from => '2020-01-01'", change, ids_reserved_until=reserved)

@@ -89,6 +89,6 @@ class StorageChanges(SourceEdits):
         self.tally["restores"] += 1
         if tables != "src*":
             # The runs since the dump are gone, so they cannot hold as_of back.
-            self.history = replace(self.history, written_at=None)
+            self.history = replace(self.history, written_at=None, observed_at=None)
         self.reread_history()
         self.scheduled_run()

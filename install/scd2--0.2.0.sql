@@ -1,0 +1,16 @@
+\echo Use "CREATE EXTENSION scd2" to load this file. \quit
+
+\ir schema.sql
+\ir arguments.sql
+\ir snapshot.sql
+\ir lookups.sql
+\ir citus.sql
+\ir inspecting.sql
+\ir editing.sql
+\ir run_log.sql
+\ir protection.sql
+\ir view_support.sql
+\ir views.sql
+GRANT SELECT ON @extschema@.scd2_runs, @extschema@.scd2_status TO PUBLIC;
+
+\ir dump.sql
