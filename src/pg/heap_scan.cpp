@@ -6,9 +6,9 @@ extern "C" {
 #include "access/heapam.h"
 #include "access/parallel.h"
 #include "access/xact.h"
+#include "catalog/catalog.h"
 #include "catalog/pg_am.h"
 #include "catalog/pg_proc.h"
-#include "jit/jit.h"
 #include "optimizer/clauses.h"
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
@@ -69,14 +69,39 @@ bool is_plainly_visible(HeapTupleHeader tuple, Snapshot snapshot) {
     return (tuple->t_infomask & hints) == hints && static_cast<int32>(inserter - snapshot->xmin) < 0;
 }
 
-void check_privileges(PlannedStmt statement) {
-    // The executor would load the JIT compiler for a plan that it never runs.
-    statement.jitFlags = PGJIT_NONE;
-    QueryDesc *query = CreateQueryDesc(&statement, "", GetActiveSnapshot(), InvalidSnapshot, None_Receiver,
-                                       nullptr, nullptr, 0);
-    ExecutorStart(query, EXEC_FLAG_EXPLAIN_ONLY);
-    ExecutorEnd(query);
-    FreeQueryDesc(query);
+// Being immutable is not enough: text search reads its configuration, AT TIME ZONE its abbreviations, and a
+// test of a row the attributes of its type. So only operators and casts on plain values are trusted.
+bool may_depend_on_more_than_tuple(Node *node, void *) {
+    if (!node)
+        return false;
+    switch (nodeTag(node)) {
+    case T_Var:
+        if (castNode(Var, node)->varattno <= 0)
+            return true;
+        [[fallthrough]];
+    case T_Const: {
+        Oid type = getBaseType(exprType(node));
+        Oid element = get_element_type(type);
+        return type_is_rowtype(OidIsValid(element) ? element : type);
+    }
+    case T_FuncExpr:
+        if (CoercionForm form = castNode(FuncExpr, node)->funcformat;
+            form != COERCE_EXPLICIT_CAST && form != COERCE_IMPLICIT_CAST)
+            return true;
+        [[fallthrough]];
+    case T_List:
+    case T_BoolExpr:
+    case T_BooleanTest:
+    case T_CoalesceExpr:
+    case T_DistinctExpr:
+    case T_NullTest:
+    case T_OpExpr:
+    case T_RelabelType:
+    case T_ScalarArrayOpExpr:
+        return walk_expression(node, may_depend_on_more_than_tuple, nullptr);
+    default:
+        return true;
+    }
 }
 
 } // namespace
@@ -89,7 +114,7 @@ HeapScan *HeapScan::of(PlannedStmt *statement) {
         !collect_plain_scans(statement, statement->planTree, scans) ||
         scans.size() > 1 << (address_bits - leaf_shift))
         return nullptr;
-    check_privileges(*statement);
+    check_rights_to_run(statement);
 
     auto *heap = make<HeapScan>();
     heap->snapshot_ = GetActiveSnapshot();
@@ -101,6 +126,8 @@ HeapScan *HeapScan::of(PlannedStmt *statement) {
             heap->leaves_.push({relation, scan.positions, Row(descriptor, scan.positions), scan.conditions,
                                 nullptr, nullptr, RelationGetNumberOfBlocks(relation), nullptr});
         heap->block_count_ += leaf.block_count;
+        // VACUUM and ANALYZE overwrite the catalogs' tuples.
+        heap->repeatable_ &= !IsCatalogRelation(relation);
         if (scan.conditions == NIL)
             continue;
         leaf.filter = ExecInitQual(scan.conditions, nullptr);
@@ -108,8 +135,9 @@ HeapScan *HeapScan::of(PlannedStmt *statement) {
         if (!heap->filter_context_)
             heap->filter_context_ = CreateStandaloneExprContext();
         // The plan lists the users' functions in it. Those could be replaced, whatever they declare.
-        heap->filters_alike_ &= statement->invalItems == NIL &&
-                                !contain_mutable_functions(reinterpret_cast<Node *>(scan.conditions));
+        auto *conditions = reinterpret_cast<Node *>(scan.conditions);
+        heap->repeatable_ &= statement->invalItems == NIL && !contain_mutable_functions(conditions) &&
+                             !may_depend_on_more_than_tuple(conditions, nullptr);
     }
     // Like a sequential scan, keep a large table from flushing the buffer cache.
     if (heap->block_count_ > static_cast<uint64>(NBuffers) / 4)
@@ -183,7 +211,7 @@ int HeapScan::read_visible(const Leaf &leaf, BlockNumber block) {
         return 0;
     pin(leaf, block);
     heap_page_prune_opt(leaf.relation, buffer_);
-    LockBuffer(buffer_, BUFFER_LOCK_SHARE);
+    lock_page(leaf);
     const bool all_visible = PageIsAllVisible(page_) && !snapshot_->takenDuringRecovery;
     prefetch_next_page(page_);
     int count = list_tuples(wanted);
@@ -197,6 +225,8 @@ int HeapScan::read_visible(const Leaf &leaf, BlockNumber block) {
         count = std::remove_if(visible_.begin(), visible_.begin() + count, invisible) - visible_.begin();
     }
     LockBuffer(buffer_, BUFFER_LOCK_UNLOCK);
+    // Despite its name, this adds to a table's seq_tup_read.
+    pgstat_count_index_tuples(leaf.relation, count);
     return count;
 }
 
@@ -219,12 +249,19 @@ void HeapScan::pin(const Leaf &leaf, BlockNumber block) {
     release();
     // Trying the next buffer first saves a lookup that misses the processor's caches.
     if (buffer_ > 0 && buffer_ < NBuffers && !RelationUsesLocalBuffers(leaf.relation) &&
-        pin_if_holds(buffer_ + 1, leaf.relation, block))
+        pin_if_holds(buffer_ + 1, leaf.relation, block)) {
         buffer_++;
-    else
+        pgstat_count_buffer_read(leaf.relation);
+        pgstat_count_buffer_hit(leaf.relation);
+    } else
         buffer_ = ReadBufferExtended(leaf.relation, MAIN_FORKNUM, block, RBM_NORMAL, bulk_read_);
     page_ = BufferGetPage(buffer_);
     pinned_leaf_ = &leaf;
+}
+
+void HeapScan::lock_page(const Leaf &leaf) {
+    LockBuffer(buffer_, BUFFER_LOCK_SHARE);
+    check_not_too_old(snapshot_, leaf.relation, page_);
 }
 
 void HeapScan::release() {
@@ -237,7 +274,7 @@ Row &HeapScan::fetch(Address address) {
     Leaf &leaf = leaves_[address >> leaf_shift];
     ItemPointerData tid = tid_of(address);
     pin(leaf, ItemPointerGetBlockNumber(&tid));
-    LockBuffer(buffer_, BUFFER_LOCK_SHARE);
+    lock_page(leaf);
     point_at(leaf.row, ItemPointerGetOffsetNumber(&tid));
     LockBuffer(buffer_, BUFFER_LOCK_UNLOCK);
     return leaf.row;

@@ -36,8 +36,9 @@ public:
     uint64 block_count() const { return block_count_; }
     // How many parallel workers may share the scan, and are worth starting.
     int useful_workers() const;
-    // Whether a tuple that is among the rows once always is.
-    bool filters_alike() const { return filters_alike_; }
+    // Whether a tuple that is among the rows once always is, with the same bytes, for as long as it is
+    // visible.
+    bool is_repeatable() const { return repeatable_; }
     // Skips most of the table's rows that are not in this partial index, if those seem to be many.
     void narrow_to(Oid table, Oid index);
 
@@ -102,11 +103,12 @@ private:
     int list_tuples(uint64 wanted);
     bool passes_filter(const Leaf &leaf, BlockNumber block, OffsetNumber offset);
     void pin(const Leaf &leaf, BlockNumber block);
+    void lock_page(const Leaf &leaf);
     void release();
 
     Vec<Leaf> leaves_;
     uint64 block_count_ = 0;
-    bool filters_alike_ = true;
+    bool repeatable_ = true;
     ExprContext *filter_context_ = nullptr;
     Snapshot snapshot_ = nullptr;
     BufferAccessStrategy bulk_read_ = nullptr;

@@ -12,6 +12,9 @@ extern "C" {
 namespace scd2::pg {
 
 bool HeapWriter::can_write(Oid relid, const Strings &columns) {
+    // An extension that audits or vetoes statements must get to see some.
+    if (ExecutorCheckPerms_hook)
+        return false;
     constexpr AclMode rights = ACL_SELECT | ACL_INSERT | ACL_UPDATE;
     Relation relation = table_open(relid, NoLock);
     const FormData_pg_class &table = *relation->rd_rel;
@@ -30,7 +33,7 @@ bool HeapWriter::can_write(Oid relid, const Strings &columns) {
     return plain;
 }
 
-HeapWriter::HeapWriter(Oid relid, const Strings &columns, bool frozen)
+HeapWriter::HeapWriter(Oid relid, const Strings &columns)
     : relation_(table_open(relid, RowExclusiveLock)), estate_(CreateExecutorState()),
       target_(makeNode(ResultRelInfo)),
       positions_(columns.map([&](const char *name) { return get_attnum(relid, name) - 1; })),
@@ -38,8 +41,7 @@ HeapWriter::HeapWriter(Oid relid, const Strings &columns, bool frozen)
       values_(make_virtual_slot(CreateTupleDescCopyConstr(RelationGetDescr(relation_)))),
       old_row_(table_slot_create(relation_, &estate_->es_tupleTable)),
       new_row_(MakeSingleTupleTableSlot(values_->tts_tupleDescriptor, &TTSOpsHeapTuple)),
-      bulk_(GetBulkInsertState()), ring_(std::exchange(bulk_->strategy, nullptr)),
-      options_(frozen ? TABLE_INSERT_FROZEN | TABLE_INSERT_SKIP_FSM : 0) {
+      bulk_(GetBulkInsertState()), ring_(std::exchange(bulk_->strategy, nullptr)) {
     estate_->es_output_cid = GetCurrentCommandId(true);
     estate_->es_snapshot = GetActiveSnapshot();
     InitResultRelInfo(target_, relation_, 0, nullptr, 0);
@@ -72,7 +74,7 @@ void HeapWriter::flush() {
     if (written_bytes_ / BLCKSZ > static_cast<size_t>(NBuffers) / 4)
         bulk_->strategy = ring_;
     MemoryContext outer = MemoryContextSwitchTo(GetPerTupleMemoryContext(estate_));
-    table_multi_insert(relation_, batch_.data(), batched_rows_, estate_->es_output_cid, options_, bulk_);
+    table_multi_insert(relation_, batch_.data(), batched_rows_, estate_->es_output_cid, 0, bulk_);
     MemoryContextSwitchTo(outer);
     for (TupleTableSlot *row : std::span(batch_.data(), batched_rows_)) {
         if (target_->ri_NumIndices > 0)
@@ -110,7 +112,7 @@ void HeapWriter::end() {
     if (batched_rows_ > 0)
         flush();
     FreeBulkInsertState(bulk_);
-    table_finish_bulk_insert(relation_, options_);
+    table_finish_bulk_insert(relation_, 0);
     ExecCloseIndices(target_);
     ExecResetTupleTable(estate_->es_tupleTable, false);
     FreeExecutorState(estate_);

@@ -15,9 +15,7 @@ public:
     // policy or child, and with nothing to put in the columns other than `columns`.
     static bool can_write(Oid relid, const Strings &columns);
 
-    // Rows may be inserted `frozen` into a table that would not outlive an error in writing them. No later
-    // reader then has to dirty their pages.
-    HeapWriter(Oid relid, const Strings &columns, bool frozen = false);
+    HeapWriter(Oid relid, const Strings &columns);
 
     // The row holds the values of `columns`.
     void insert(const TupleTableSlot *row);
@@ -40,7 +38,6 @@ private:
     TupleTableSlot *new_row_;
     BulkInsertState bulk_;
     BufferAccessStrategy ring_;
-    int options_;
     size_t written_bytes_ = 0;
     std::array<TupleTableSlot *, batch_rows> batch_{};
     int batched_rows_ = 0;

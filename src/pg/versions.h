@@ -79,6 +79,15 @@ inline bool pin_if_holds(Buffer buffer, Relation relation, BlockNumber block) {
 #endif
 }
 
+// Raises 72000 if old_snapshot_threshold may have let vacuum remove rows that the snapshot sees on this
+// locked page.
+inline void check_not_too_old([[maybe_unused]] Snapshot snapshot, [[maybe_unused]] Relation relation,
+                              [[maybe_unused]] Page page) {
+#if PG_VERSION_NUM < 170000
+    TestForOldSnapshot(snapshot, relation, page);
+#endif
+}
+
 inline IndexScanDesc begin_whole_index_scan(Relation heap, Relation index, Snapshot snapshot) {
 #if PG_VERSION_NUM >= 180000
     IndexScanDesc scan = index_beginscan(heap, index, snapshot, nullptr, 0, 0);

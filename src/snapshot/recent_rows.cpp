@@ -7,8 +7,11 @@
 extern "C" {
 #include "access/table.h"
 #include "access/xlog.h"
+#include "catalog/pg_enum.h"
 #include "catalog/pg_inherits.h"
+#include "utils/catcache.h"
 #include "utils/snapmgr.h"
+#include "utils/syscache.h"
 }
 
 namespace scd2::snapshot {
@@ -40,15 +43,51 @@ bool compares_alike_each_time(const Definition &definition) {
            std::ranges::none_of(definition.target.evolution.fits, &table::Fit::blockers);
 }
 
+// What the same bytes mean changes with an enum's labels and a composite's attributes.
+void add_type(Signature &signature, Oid type) {
+    check_stack_depth();
+    signature.add(type);
+    if (type < FirstGenbkiObjectId)
+        return;
+    switch (get_typtype(type)) {
+    case TYPTYPE_ENUM: {
+        CatCList *values = SearchSysCacheList1(ENUMTYPOIDNAME, ObjectIdGetDatum(type));
+        for (int i = 0; i < values->n_members; i++) {
+            Oid value = reinterpret_cast<Form_pg_enum>(GETSTRUCT(&values->members[i]->tuple))->oid;
+            signature.add(value);
+            // The list may be newer than the cache from which a conversion takes the label.
+            signature.add_text(DatumGetCString(DirectFunctionCall1(enum_out, ObjectIdGetDatum(value))));
+        }
+        return ReleaseSysCacheList(values);
+    }
+    case TYPTYPE_COMPOSITE: {
+        TupleDesc attributes = lookup_rowtype_tupdesc_copy(type, -1);
+        for (int i = 0; i < attributes->natts; i++)
+            add_type(signature, TupleDescAttr(attributes, i)->atttypid);
+        return;
+    }
+    case TYPTYPE_DOMAIN:
+        return add_type(signature, getBaseType(type));
+    case TYPTYPE_RANGE:
+        return add_type(signature, get_range_subtype(type));
+    case TYPTYPE_MULTIRANGE:
+        return add_type(signature, get_multirange_range(type));
+    default:
+        return add_type(signature, get_element_type(type));
+    }
+}
+
 void add_definition(Signature &signature, const Definition &definition) {
     const table::History &history = definition.history();
     signature.add(definition.hash, history.open_end.value_or(0), history.scale.type,
                   !history.column(table::Meta::is_deleted));
     signature.add_text(pg_get_timezone_name(history.scale.zone));
     signature.add_text(pg::join(history.layout.key));
-    for (const table::Fit &fit : definition.target.evolution.fits)
-        signature.add(fit.source.type, fit.stored.type, fit.stored.typmod, fit.stored.collation,
+    for (const table::Fit &fit : definition.target.evolution.fits) {
+        add_type(signature, fit.source.type);
+        signature.add(fit.stored.type, fit.stored.typmod, fit.stored.collation,
                       get_attnum(history.relid, fit.stored.name));
+    }
     for (const char *name : history.layout.meta.names)
         signature.add(get_attnum(history.relid, name));
     for (const pg::Expression &entry : definition.tracked)
@@ -65,6 +104,9 @@ void add_files(Signature &signature, const Definition &definition, const pg::Hea
     for (const pg::HeapScan::Leaf &leaf : source.leaves()) {
         signature.add(RelationGetRelid(leaf.relation), pg::file_number(leaf.relation));
         signature.add_text(nodeToString(leaf.conditions));
+        // A restart may have brought other collations, or other code behind an operator.
+        if (leaf.conditions != NIL)
+            signature.add(PgStartTime);
         for (int position : leaf.positions)
             signature.add(position);
     }
@@ -81,7 +123,7 @@ void add_files(Signature &signature, const Definition &definition, const pg::Hea
 RecentRows::RecentRows(const Definition &definition, SourceSide &source, OpenSide *open)
     : source_(source), open_(open) {
     const pg::HeapScan *heap = source.rows().heap();
-    if (!heap || !heap->filters_alike() || !definition.history().adopted || RecoveryInProgress() ||
+    if (!heap || !heap->is_repeatable() || !definition.history().adopted || RecoveryInProgress() ||
         !compares_alike_each_time(definition))
         return;
     Signature signature;

@@ -144,7 +144,7 @@ TransactionId load(const Definition &definition, SourceSide &source, Candidates 
                    Changes &changes, pg::Progress &progress) {
     progress.begin("loading");
     return pg::in_subtransaction([&] {
-        auto *writer = pg::make<pg::HeapWriter>(definition.history().relid, changes.inserted_columns(), true);
+        auto *writer = pg::make<pg::HeapWriter>(definition.history().relid, changes.inserted_columns());
         changes.insert_through(writer);
         source.scan([&](pg::Row &row) {
             progress.count_row();
