@@ -8,6 +8,10 @@ namespace scd2::pg {
 // Waits for an exclusive lock on a name, held until the transaction ends. It blocks no access to any
 // relation, and cannot collide with the advisory locks that users take.
 void lock_name(const char *name);
+// The same, unless it would have to wait.
+bool try_lock_name(const char *name);
+// Takes back one of those calls.
+void unlock_name(const char *name);
 
 // Runs `body` with an active snapshot that, under READ COMMITTED, is taken now.
 void with_new_snapshot(Callback<void()> body);
@@ -19,6 +23,14 @@ void check_snapshot_covers(Oid relid);
 // Whether the relation has got a new file since the snapshot was taken. After a TRUNCATE, or an ALTER TABLE
 // that rewrites it, the snapshot would find it empty.
 bool is_rewritten_since(Oid relid, Snapshot snapshot);
+
+// Whether the snapshot sees the table, but not yet this constraint of it.
+bool is_constrained_since(Oid relid, Oid constraint, Snapshot snapshot);
+
+// A table's partitions or children in order of id, as the planner would find them now.
+Vec<Oid> children_of(Oid relid);
+// The same as the snapshot sees them.
+Vec<Oid> children_seen_by(Oid relid, Snapshot snapshot);
 
 // Runs `body` in a subtransaction and returns its id, which no other write of the transaction carries.
 TransactionId in_subtransaction(Callback<void()> body);

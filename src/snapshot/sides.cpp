@@ -8,6 +8,7 @@
 
 extern "C" {
 #include "parser/parse_coerce.h"
+#include "utils/snapmgr.h"
 }
 
 namespace scd2::snapshot {
@@ -52,10 +53,31 @@ const char *gathered_table_sql(const Definition &definition) {
                      {"open", definition.history().is_open_sql()}});
 }
 
-void check_snapshot_covers(const pg::Select &query) {
+Queries plan_once(const Definition &definition) {
+    Queries queries{pg::Select(definition.source.query_sql()), std::nullopt, {}};
+    queries.source.plan();
+    if ((definition.delete_scope_sql || definition.history().distribution) && !definition.target.created) {
+        queries.open = pg::Select(open_versions_sql(definition));
+        if (definition.history().distribution && !citus::can_plan(*queries.open))
+            queries.open = pg::Select(open_versions_sql(definition, gathered_table_sql(definition)));
+        table::portably(definition.history(), [&] { queries.open->plan(); });
+    }
+    return queries;
+}
+
+pg::Vec<Oid> children_of_all(const List *relations, pg::Callback<pg::Vec<Oid>(Oid)> children_of) {
+    pg::Vec<Oid> parents;
     ListCell *cell;
-    foreach (cell, query.plan()->relationOids)
-        pg::check_snapshot_covers(lfirst_oid(cell));
+    foreach (cell, relations)
+        // A plan also lists its constants of type oid, which may be anything.
+        if (char kind = get_rel_relkind(lfirst_oid(cell));
+            kind == RELKIND_RELATION || kind == RELKIND_PARTITIONED_TABLE || kind == RELKIND_FOREIGN_TABLE)
+            parents.push(lfirst_oid(cell));
+    std::ranges::sort(parents);
+    pg::Vec<Oid> children;
+    for (Oid parent : std::span(parents.begin(), std::unique(parents.begin(), parents.end())))
+        children.append(children_of(parent));
+    return children;
 }
 
 } // namespace
@@ -93,22 +115,34 @@ const char *open_versions_sql(const Definition &definition, const char *table) {
          {"open", definition.history().is_open_sql()}});
 }
 
+// No lock of ours keeps a partition from being attached, and a plan does not say which ones it pruned. So the
+// partitions are listed before and after planning, until the lists agree.
 Queries Queries::plan(const Definition &definition) {
-    Queries queries{pg::Select(definition.source.query_sql()), std::nullopt};
-    queries.source.plan();
-    if ((definition.delete_scope_sql || definition.history().distribution) && !definition.target.created) {
-        queries.open = pg::Select(open_versions_sql(definition));
-        if (definition.history().distribution && !citus::can_plan(*queries.open))
-            queries.open = pg::Select(open_versions_sql(definition, gathered_table_sql(definition)));
-        table::portably(definition.history(), [&] { queries.open->plan(); });
+    auto now = [](Oid relid) { return pg::children_of(relid); };
+    for (pg::Vec<Oid> before = children_of_all(definition.source.relations, now);;) {
+        Queries queries = plan_once(definition);
+        queries.children = children_of_all(queries.relations(), now);
+        if (std::ranges::equal(queries.children, before))
+            return queries;
+        before = queries.children;
     }
-    return queries;
+}
+
+List *Queries::relations() const {
+    return list_concat_copy(source.plan()->relationOids, open ? open->plan()->relationOids : NIL);
 }
 
 void Queries::check_snapshot() const {
-    check_snapshot_covers(source);
-    if (open)
-        check_snapshot_covers(*open);
+    const List *all = relations();
+    ListCell *cell;
+    foreach (cell, all)
+        pg::check_snapshot_covers(lfirst_oid(cell));
+    auto seen = [](Oid relid) { return pg::children_seen_by(relid, GetActiveSnapshot()); };
+    if (!std::ranges::equal(children_of_all(all, seen), children))
+        ereport(
+            ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+            errmsg("a table that the run reads has gained or lost partitions since the transaction began"),
+            errhint("Retry the transaction."));
 }
 
 SourceSide::SourceSide(const Definition &definition, const pg::Select &query)

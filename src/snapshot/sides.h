@@ -12,10 +12,15 @@ namespace scd2::snapshot {
 struct Queries {
     pg::Select source;
     std::optional<pg::Select> open; // planned early only for Citus, or if delete_scope may read other tables
+    pg::Vec<Oid> children;          // of the relations, when they were planned
 
     static Queries plan(const Definition &definition);
-    // Raises 40001 if the transaction's snapshot is older than one of the relations.
+    // Raises 40001 if the transaction's snapshot is older than one of the relations, or if the active one
+    // gives them other partitions than the plans do.
     void check_snapshot() const;
+
+private:
+    List *relations() const;
 };
 
 class SourceSide {

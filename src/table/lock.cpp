@@ -21,12 +21,23 @@ extern "C" {
 namespace scd2::table {
 namespace {
 
-bool exists(Oid relid) {
-    return SearchSysCacheExists1(RELOID, ObjectIdGetDatum(relid));
-}
+struct TableName {
+    Oid schema;
+    NameData name;
 
-[[noreturn]] void refuse_missing(Oid relid) {
-    ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE), errmsg("relation with OID %u does not exist", relid));
+    bool operator==(const TableName &other) const {
+        return schema == other.schema && pg::same(NameStr(name), NameStr(other.name));
+    }
+};
+
+std::optional<TableName> name_of(Oid relid) {
+    HeapTuple row = SearchSysCache1(RELOID, ObjectIdGetDatum(relid));
+    if (!row)
+        return std::nullopt;
+    auto *table = reinterpret_cast<Form_pg_class>(GETSTRUCT(row));
+    const TableName name{table->relnamespace, table->relname};
+    ReleaseSysCache(row);
+    return name;
 }
 
 // A right on some column is enough here; the statements that follow check each column.
@@ -100,67 +111,103 @@ LOCKMODE mode_for(AclMode rights) {
     return rights == ACL_NO_RIGHTS ? AccessShareLock : RowExclusiveLock;
 }
 
-// These two return false if the table was dropped in the meantime.
-bool lock_without_partitions(Oid relid, AclMode rights) {
-    if (!exists(relid))
-        return false;
-    check_rights(relid, rights | ACL_SELECT);
-    if (rights != ACL_NO_RIGHTS) {
-        check_may_write();
-        pg::lock_name(psprintf("table %u", relid));
-    }
-    LockRelationOid(relid, mode_for(rights));
-    return exists(relid);
+const char *run_lock_of(Oid relid) {
+    return psprintf("table %u", relid);
 }
 
-bool lock(Oid relid, AclMode rights) {
-    if (!lock_without_partitions(relid, rights))
-        return false;
+void lock(Oid relid, AclMode rights) {
+    check_rights(relid, rights | ACL_SELECT);
+    if (rights == ACL_NO_RIGHTS)
+        return LockRelationOid(relid, mode_for(rights));
+    check_may_write();
+    // Whoever holds one of the two locks may come to want the other, so neither is kept during a wait.
+    const char *run_lock = run_lock_of(relid);
+    for (;;) {
+        pg::lock_name(run_lock);
+        if (ConditionalLockRelationOid(relid, mode_for(rights)))
+            return;
+        pg::unlock_name(run_lock);
+        LockRelationOid(relid, mode_for(rights));
+        if (pg::try_lock_name(run_lock))
+            return;
+        UnlockRelationOid(relid, mode_for(rights));
+    }
+}
+
+void unlock(Oid relid, AclMode rights) {
+    UnlockRelationOid(relid, mode_for(rights));
+    if (rights != ACL_NO_RIGHTS)
+        pg::unlock_name(run_lock_of(relid));
+}
+
+void lock_by_id(Oid relid, AclMode rights) {
+    const std::optional<TableName> before = name_of(relid);
+    if (!before)
+        ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
+                errmsg("relation with OID %u does not exist", relid));
+    lock(relid, rights);
+    if (name_of(relid) != before)
+        ereport(
+            ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+            errmsg("table \"%s\" was dropped or renamed after this statement began", NameStr(before->name)),
+            errhint("Retry the transaction."));
+}
+
+void lock_partitions_and_check(Oid relid, AclMode rights) {
     ListCell *cell;
     foreach (cell, find_all_inheritors(relid, mode_for(rights), nullptr))
         pg::check_snapshot_covers(lfirst_oid(cell));
-    if (rights != ACL_NO_RIGHTS) {
-        if (rights & ACL_UPDATE)
-            check_reaches_all_rows(relid, ACL_UPDATE_CHR);
-        if (rights & ACL_DELETE)
-            check_reaches_all_rows(relid, ACL_DELETE_CHR);
-        citus::check_ready_to_write(relid);
-    }
-    return true;
+    if (rights == ACL_NO_RIGHTS)
+        return;
+    if (rights & ACL_UPDATE)
+        check_reaches_all_rows(relid, ACL_UPDATE_CHR);
+    if (rights & ACL_DELETE)
+        check_reaches_all_rows(relid, ACL_DELETE_CHR);
+    citus::check_ready_to_write(relid);
 }
 
 } // namespace
 
 void lock_for_reading(Oid relid) {
-    if (!lock_without_partitions(relid, ACL_NO_RIGHTS))
-        refuse_missing(relid);
+    lock_by_id(relid, ACL_NO_RIGHTS);
 }
 
 void lock_for_writing(Oid relid, AclMode rights) {
-    if (!lock(relid, rights))
-        refuse_missing(relid);
+    lock_by_id(relid, rights);
+    lock_partitions_and_check(relid, rights);
 }
 
 Oid lock_by_name(RangeVar *name, AclMode rights) {
     auto look_up = [&] { return RangeVarGetRelid(name, NoLock, true); };
-    // While we wait for a lock, the name may come to mean another table.
+    // While we wait for a lock, the name may come to mean another table or none. That lock is then given up:
+    // one run would hold the name and want the table, and another the reverse.
     for (;;) {
         CHECK_FOR_INTERRUPTS();
         if (Oid relid = look_up(); OidIsValid(relid)) {
-            if (lock(relid, rights) && look_up() == relid)
+            if (!name_of(relid))
+                continue;
+            lock(relid, rights);
+            if (look_up() == relid) {
+                lock_partitions_and_check(relid, rights);
                 return relid;
+            }
+            unlock(relid, rights);
             continue;
         }
         char *schema = name->schemaname ? name->schemaname
                                         : get_namespace_name_or_temp(RangeVarGetCreationNamespace(name));
         if (rights != ACL_NO_RIGHTS)
             check_may_write();
-        if (rights != ACL_NO_RIGHTS && !pg::same(schema, "pg_temp"))
-            pg::lock_name(psprintf("name %s", quote_qualified_identifier(schema, name->relname)));
+        const bool reserves = rights != ACL_NO_RIGHTS && !pg::same(schema, "pg_temp");
+        const char *name_lock = psprintf("name %s", quote_qualified_identifier(schema, name->relname));
+        if (reserves)
+            pg::lock_name(name_lock);
         if (!OidIsValid(look_up())) {
             name->schemaname = schema;
             return InvalidOid;
         }
+        if (reserves)
+            pg::unlock_name(name_lock);
     }
 }
 

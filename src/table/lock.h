@@ -5,7 +5,8 @@
 
 namespace scd2::table {
 
-// Checks that the caller may read the table, and keeps it from being dropped or altered.
+// Checks that the caller may read the table, and keeps it from being dropped or altered. Raises 40001 if it
+// loses its name during the wait, since the caller may have meant the table that has it now.
 void lock_for_reading(Oid relid);
 
 // Also locks its partitions, and raises 40001 if the transaction's snapshot is older than one of them. Unless
