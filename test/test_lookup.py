@@ -4,6 +4,7 @@ import re
 from datetime import UTC, date, datetime
 from uuid import uuid4
 
+import psycopg
 import pytest
 
 from harness.database import Database, call, rows, snapshot, value
@@ -180,3 +181,27 @@ def test_a_join_is_right_by_every_plan(conn, a, b, condition, settings):
     boundaries = "SELECT generate_series(timestamptz '2025-12-31', '2026-01-14', '1 day')"
     assert value(conn, f"SELECT count(b) FROM scd2_join(NULL::{a}, NULL::{b}, $${condition}$$)") > 100
     assert rows(conn, JOIN_FAULTS.format(a=a, b=b, condition=condition, boundaries=boundaries)) == []
+
+
+@pytest.mark.parametrize(
+    ("stored", "wanted"),
+    [
+        ("date '2026-03-02'", "timestamptz '2026-03-02 00:00+09'"),
+        ("date '2026-03-02'", "'2026-03-01 15:00+00'"),
+        ("time '00:00'", "timestamptz '2026-03-02 00:00+09'"),
+        ("timetz '00:00+09'", "time '00:00'"),
+        ("ARRAY[date '2026-03-02']", "ARRAY[timestamptz '2026-03-02 00:00+09']"),
+        ("tstzrange('2026-03-02 00:00+09', NULL)", "'[2026-03-02,)'"),
+    ],
+)
+def test_a_time_in_a_key_is_read_in_the_zone_of_the_table(conn, stored, wanted):
+    snapshot(conn, f"SELECT {stored} AS id", "h", "id", time_zone="Asia/Tokyo")
+    conn.execute("SET TimeZone = 'America/Lima'")
+    assert value(conn, f"SELECT scd2_lookup('h', {wanted}) IS NOT NULL")
+    assert value(conn, f"SELECT count(*) FROM scd2_history('h', {wanted})") == 1
+
+
+def test_a_date_key_whose_day_and_month_could_be_swapped_is_refused(conn):
+    snapshot(conn, "SELECT date '2026-03-02' AS id", "h", "id")
+    with pytest.raises(psycopg.errors.InvalidParameterValue, match="ambiguous"):
+        conn.execute("SELECT scd2_lookup('h', '02/03/2026')")

@@ -111,14 +111,14 @@ bool is_out_of_range(const pg::Parameter &given, Oid wanted) {
            (wanted == INT4OID && !std::in_range<int32>(number));
 }
 
-const char *text_of(const pg::Parameter &given) {
+const char *text_of(const pg::Parameter &given, pg_tz *zone) {
     Oid output;
     bool varlena;
     getTypeOutputInfo(given.type, &output, &varlena);
     // The padding of char(n) is not part of its value.
     Datum value = given.type == BPCHAROID ? DirectFunctionCall1(rtrim1, given.value) : given.value;
     const char *text = nullptr;
-    pg::with_fixed_output([&] { text = OidOutputFunctionCall(output, value); });
+    pg::with_fixed_output([&] { text = OidOutputFunctionCall(output, value); }, zone);
     return text;
 }
 
@@ -127,19 +127,27 @@ pg::Parameter converted(const Source &source, const pg::Parameter &given, const 
     Oid type = getBaseType(part.type);
     if (given.null || given.type == type)
         return {type, given.value, given.null};
+    // An instant's day or time of day is that in the table's zone. As a string, it is the same in every
+    // table.
+    pg_tz *zone = source.scale().zone;
     // 1.0 is the key 1.
     const char *text =
         text_of(given.type == NUMERICOID && TypeCategory(type) == TYPCATEGORY_NUMERIC
                     ? pg::Parameter(NUMERICOID, DirectFunctionCall1(numeric_trim_scale, given.value))
-                    : given);
-    if (pg::TimeScale scale{type, source.scale().zone}; type == TIMESTAMPTZOID || type == TIMESTAMPOID)
-        return {type, TimestampGetDatum(scale.parse(text, "key"))};
+                    : given,
+                TypeCategory(type) == TYPCATEGORY_STRING ? nullptr : zone);
+    if (type == TIMESTAMPTZOID || type == TIMESTAMPOID || type == DATEOID) {
+        const pg::TimeScale scale{type == DATEOID ? TIMESTAMPOID : type, zone};
+        const Datum time = TimestampGetDatum(scale.parse(text, "key"));
+        return {type, type == DATEOID ? DirectFunctionCall1(timestamp_date, time) : time};
+    }
 
     Oid input;
     Oid element;
     getTypeInputInfo(type, &input, &element);
     Datum value = 0;
-    pg::rewording([&] { value = OidInputFunctionCall(input, pstrdup(text), element, -1); },
+    auto read = [&] { value = OidInputFunctionCall(input, pstrdup(text), element, -1); };
+    pg::rewording([&] { pg::with_fixed_output(read, zone); },
                   [&](ErrorData &error) {
                       if (pg::is_data_error(error) && !error.hint)
                           error.hint =
