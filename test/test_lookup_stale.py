@@ -56,9 +56,24 @@ def test_a_kept_statement_follows_a_column_that_changes_type(database, conn, que
         check(3)
 
 
+@pytest.mark.parametrize("query", SUMS)
+def test_a_statement_follows_a_change_before_its_first_use(database, conn, query):
+    run(conn, 1)
+    with database.connect() as reader:
+        reader.execute(f"PREPARE q AS SELECT ({query})::text")
+        run(conn, WIDE)
+        assert value(reader, "EXECUTE q") == str(WIDE)
+
+
+def keep_changes_quiet(conn):
+    """As when the news of one reaches a statement that is already being planned."""
+    conn.execute("ALTER EVENT TRIGGER scd2_before_ddl DISABLE")
+
+
 @pytest.mark.parametrize("query", SUMS[:4])
 @pytest.mark.parametrize("change", ["ALTER v TYPE int", "DROP v, ADD v int DEFAULT 3"])
 def test_a_statement_that_went_stale_before_its_first_use_is_refused_once(database, conn, query, change):
+    keep_changes_quiet(conn)
     run(conn, 2.5)
     with database.connect() as reader:
         reader.execute(f"PREPARE q AS SELECT ({query})::text")
@@ -70,6 +85,7 @@ def test_a_statement_that_went_stale_before_its_first_use_is_refused_once(databa
 
 @pytest.mark.parametrize("query", SUMS[4:])
 def test_so_is_one_whose_columns_only_the_executor_checks(database, conn, query):
+    keep_changes_quiet(conn)
     run(conn, 1)
     with database.connect() as reader:
         reader.execute(f"PREPARE q AS SELECT ({query})::text")
@@ -80,6 +96,7 @@ def test_so_is_one_whose_columns_only_the_executor_checks(database, conn, query)
 
 
 def test_a_lifted_length_limit_does_not_carry_a_long_value_past_another(database, conn):
+    keep_changes_quiet(conn)
     run(conn, "'abc'")
     conn.execute("ALTER TABLE h ALTER v TYPE varchar(3); CREATE TABLE short (v varchar(3))")
     with database.connect() as reader:

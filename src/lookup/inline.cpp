@@ -148,9 +148,11 @@ void install_inlining_hook() {
 
 // Being called is most of its work: that loads the library.
 SQL_FUNCTION(scd2_inline_support) {
-    if (auto *request = reinterpret_cast<SupportRequestSimplify *>(PG_GETARG_POINTER(0));
-        IsA(request, SupportRequestSimplify) && request->root && request->root->parse &&
-        request->fcall->funcresulttype != RECORDOID)
+    auto *request = reinterpret_cast<SupportRequestSimplify *>(PG_GETARG_POINTER(0));
+    if (!IsA(request, SupportRequestSimplify) || !request->root || !request->root->parse)
+        PG_RETURN_POINTER(nullptr);
+    lock_tables_of(request->fcall);
+    if (request->fcall->funcresulttype != RECORDOID)
         reconcile_columns(request->root->parse, request->fcall);
     PG_RETURN_POINTER(nullptr);
 }

@@ -1,16 +1,16 @@
 #include "lookup/source.h"
 
+#include "lookup/replan.h"
 #include "pg/errors.h"
-
 #include "table/extension.h"
 #include "table/lock.h"
 #include "table/shards.h"
 
 extern "C" {
+#include "catalog/pg_constraint.h"
 #include "catalog/pg_inherits.h"
 #include "utils/hsearch.h"
 #include "utils/inval.h"
-#include "utils/plancache.h"
 #include "utils/syscache.h"
 }
 
@@ -45,6 +45,8 @@ void for_each_entry(Each each) {
 }
 
 void forget_all() {
+    if (is_replanning())
+        return;
     invalidations++;
     for_each_entry(retire);
 }
@@ -54,7 +56,7 @@ void forget_table(Datum, Oid relid) {
     auto remove = [](Entry *entry) {
         // The server does not know that such a query depends on the table's columns.
         if (entry->in_analyzed_query)
-            ResetPlanCache();
+            replan_lookups();
         retire(entry);
         hash_search(sources, &entry->relid, HASH_REMOVE, nullptr);
     };
@@ -101,7 +103,9 @@ Source *describe(Oid relid) {
     ListCell *cell;
     foreach (cell, find_all_inheritors(relid, NoLock, nullptr))
         source->relations.push(lfirst_oid(cell));
+    source->layout = get_relation_constraint_oid(relid, "scd2_layout", true);
     Oid schema = table::find_extension().extnamespace;
+    learn_lookups(schema);
     source->extension = quote_identifier(get_namespace_name(schema));
     source->time_type = GetSysCacheOid2(TYPENAMENSP, Anum_pg_type_oid, CStringGetDatum("scd2_time"),
                                         ObjectIdGetDatum(schema));
@@ -137,18 +141,27 @@ Source &find(Oid relid, bool as_row_type) {
     }
     // Until now, a change would have gone unnoticed by the statements that are waiting for their first run.
     if (as_row_type && !std::exchange(entry->in_analyzed_query, true))
-        ResetPlanCache();
+        replan_lookups();
     return *source;
 }
 
 } // namespace
+
+Oid table_of(Oid type) {
+    Oid relid = get_typ_typrelid(type);
+    if (!OidIsValid(relid) && !SearchSysCacheExists1(TYPEOID, ObjectIdGetDatum(type)))
+        ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+                errmsg("a lookup's table was dropped after this statement was analyzed"),
+                errhint("Retry the transaction."));
+    return relid;
+}
 
 Source &Source::of_table(Oid relid) {
     return find(relid, false);
 }
 
 Source &Source::of_row_type(Oid type) {
-    Oid relid = get_typ_typrelid(type);
+    Oid relid = table_of(type);
     if (!OidIsValid(relid))
         refuse_first_argument(psprintf("a history table is given by its row type, not by a value of type %s",
                                        format_type_be(type)),

@@ -15,6 +15,7 @@ struct Source {
     std::optional<table::Key> stored_key;
     TupleDesc row_type;
     pg::Vec<Oid> relations; // the table and its partitions
+    Oid layout;             // its constraint, if any; each new layout is another
     const char *extension;  // its schema, quoted
     Oid time_type;          // scd2_time
 
@@ -40,6 +41,9 @@ struct Source {
     // Starts a query on the table.
     pg::Cursor read(const char *sql, List *trees) const;
 };
+
+// The relation whose row type this is, if any. Raises 40001 if the type is gone.
+Oid table_of(Oid type);
 
 // Copies a value of a row type over what `buffer` held.
 Datum copy_row(StringInfo buffer, Datum row);

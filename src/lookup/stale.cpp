@@ -2,6 +2,7 @@
 
 #include "pg/transaction.h"
 #include "pg/versions.h"
+#include "table/lock.h"
 
 extern "C" {
 #include "storage/lmgr.h"
@@ -62,20 +63,33 @@ struct StaleSearch {
     }
 };
 
+bool is_rewritten(const Source &source) {
+    return std::ranges::any_of(source.relations,
+                               [](Oid relid) { return pg::is_rewritten_since(relid, GetActiveSnapshot()); });
+}
+
+// The catalogs are always read as they are now, and rows mean something else under another layout.
 bool is_visible(const Source &source) {
-    return std::ranges::none_of(source.relations,
-                                [](Oid relid) { return pg::is_rewritten_since(relid, GetActiveSnapshot()); });
+    return !is_rewritten(source) &&
+           !pg::is_constrained_since(source.history.relid, source.layout, GetActiveSnapshot());
 }
 
 void check_visible(const Source &source) {
     if (!is_visible(source))
-        ereport(
-            ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
-            errmsg("%s was rewritten or truncated after this query's snapshot was taken", source.history.sql),
-            errhint("Retry the transaction. A statement cannot both rewrite the table and read it."));
+        ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+                errmsg("%s %s after this query's snapshot was taken", source.history.sql,
+                       is_rewritten(source) ? "was rewritten or truncated" : "got its layout"),
+                errhint("Retry the transaction. A statement cannot both alter the table and read it."));
 }
 
 } // namespace
+
+void lock_tables_of(const FuncExpr *call) {
+    ListCell *cell;
+    foreach (cell, call->args)
+        if (Oid relid = table_of(exprType(static_cast<Node *>(lfirst(cell)))); OidIsValid(relid))
+            table::lock_for_reading(relid);
+}
 
 void reconcile_columns(Query *query, const FuncExpr *call) {
     const Source *source = nullptr;

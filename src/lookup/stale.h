@@ -8,16 +8,19 @@
 
 namespace scd2::lookup {
 
+// Locks the tables whose row types the call takes, so that those last while it is planned.
+void lock_tables_of(const FuncExpr *call);
+
 // Tells a query that is being planned of columns that were added to this function's rows. Raises 40001 if it
 // takes a column for something that it no longer is.
 void reconcile_columns(Query *query, const FuncExpr *call);
 
-// Runs `body` under the active snapshot, or under the next statement's if the table was rewritten after that
-// one was taken. Raises 40001 if neither will do.
+// Runs `body` under the active snapshot, or under the next statement's if the table was rewritten or got its
+// layout after that one was taken. Raises 40001 if neither will do.
 void with_snapshot(const Source &source, pg::Callback<void()> body);
 
-// Null, unless the table would look empty to the active snapshot. Then a condition that fails if it still
-// does when the query runs.
+// Null, unless the active snapshot is too old in that way. Then a condition that fails if it still
+// is when the query runs.
 const char *snapshot_check_sql(const Source &source);
 
 } // namespace scd2::lookup
