@@ -50,7 +50,7 @@ BEGIN
     RETURN (SELECT n FROM scd2_as_of(NULL::h, now()) WHERE id = wanted);
 END $$;
 PREPARE everywhere(int) AS
-SELECT (SELECT n FROM now WHERE id = $1) AS view, (SELECT n FROM scd2_as_of(NULL::h, now()) WHERE id = $1) AS prepared,
+SELECT (SELECT n::int FROM now WHERE id = $1) AS view, (SELECT n::int FROM scd2_as_of(NULL::h, now()) WHERE id = $1) AS prepared,
        n_of($1) AS function, scd2_lookup('h', $1) - '{dbt_scd_id, dbt_updated_at, dbt_valid_from}'::text[] AS lookup;
 EXECUTE everywhere(7);
 DELETE FROM source WHERE id = 7;
@@ -58,11 +58,12 @@ ALTER TABLE source ADD extra text;
 SELECT deleted FROM scd2_snapshot('source', 'h', 'id', hard_deletes => 'new_record');
 EXECUTE everywhere(7);
 SELECT dbt_is_deleted, count(*) FROM h GROUP BY 1 ORDER BY 1;
--- A view that holds the row type keeps even columns that it does not use from widening. Runs go on.
+-- A column that the view does not use is widened. One that it uses is not, and runs go on.
 DROP VIEW now;
 CREATE VIEW now AS SELECT id FROM scd2_current(NULL::h);
-ALTER TABLE source ALTER n TYPE bigint;
+ALTER TABLE source ALTER id TYPE bigint, ALTER n TYPE bigint;
 SELECT unchanged FROM scd2_snapshot('source', 'h', 'id', hard_deletes => 'new_record');
+SELECT pg_typeof(id) AS id, pg_typeof(n) AS n FROM h LIMIT 1;
 CREATE OR REPLACE VIEW now AS SELECT id, n FROM scd2_current(NULL::h);
 ALTER TABLE h RENAME dbt_valid_to TO ends;
 EXECUTE everywhere(8);
