@@ -1,5 +1,6 @@
 """What the server promises of SQL also holds where scd2 goes around the executor."""
 
+import os
 import subprocess
 
 import pytest
@@ -73,9 +74,11 @@ void _PG_init(void) { ExecutorCheckPerms_hook = audit; }
 
 def test_an_auditing_extension_hears_of_every_read_and_write(installation, conn):
     library = installation.pkglibdir / "auditor.so"
-    headers = subprocess.check_output([PG_CONFIG, "--includedir-server"], text=True).strip()
+    settings = subprocess.check_output([PG_CONFIG, "--cc", "--bindir", "--includedir-server"], text=True)
+    compiler, bindir, headers = settings.splitlines()
     subprocess.run(
-        ["cc", "-shared", "-fPIC", "-I", headers, "-o", library, "-xc", "-"],
+        [*compiler.split(), "-shared", "-fPIC", "-I", headers, "-o", library, "-xc", "-"],
+        env={"PATH": f"{bindir}:{os.environ['PATH']}"},  # conda keeps its compiler there
         input=AUDITOR,
         text=True,
         check=True,
