@@ -10,7 +10,6 @@ SELECT indrelid FROM pg_index JOIN pg_class c ON c.oid = indexrelid
 WHERE indpred IS NOT NULL AND relkind = 'I' AND relname ~ '_scd2_layout\d*$';
 COMMENT ON VIEW scd2_internal.history_tables IS 'the tables that have a layout';
 
--- It is not in C, so that no state of the library can stop the database's DDL.
 CREATE FUNCTION scd2_internal.keep_columns() RETURNS event_trigger
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE

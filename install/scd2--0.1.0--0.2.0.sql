@@ -57,6 +57,7 @@ ALTER TABLE scd2_internal.scd2_tables
 SET LOCAL search_path = @extschema@, pg_temp;
 
 \ir snapshot.sql
+\ir lookup_ddl.sql
 \ir editing.sql
 \ir protection.sql
 \ir views.sql

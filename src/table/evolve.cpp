@@ -4,6 +4,7 @@
 #include "pg/versions.h"
 #include "table/adopt.h"
 #include "table/retype.h"
+#include "table/row_type.h"
 
 extern "C" {
 #include "access/transam.h"
@@ -89,16 +90,26 @@ Fit new_fit(const pg::Column &source, Storage storage) {
 }
 
 // What keeps the server from changing the column's type, here or in a partition: mostly views. Whatever holds
-// a value of the table's row type, as a view over scd2_current(NULL::t) does, is in the way of every column.
+// a value of the table's row type, also inside another type, is in the way of every column.
 // Without a column, only those are named.
 const char *blockers_of(const History &history, const char *column = nullptr) {
     pg::Strings blockers;
+    const pg::Strings lookups =
+        rules_that_only_name(get_rel_type_id(history.relid)).map([](Oid rule) -> const char * {
+            return psprintf("%u", rule);
+        });
     pg::with_fixed_settings([&] {
         blockers = pg::run(R"(
             WITH RECURSIVE family (relid) AS (
                 VALUES ($1) UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = relid
             ), columns AS (
                 SELECT attrelid, attnum FROM pg_attribute JOIN family ON attrelid = relid WHERE attname = $2::name
+            ), types (typid) AS (
+                SELECT reltype FROM pg_class JOIN family ON oid = relid
+                UNION
+                SELECT coalesce(c.reltype, objid) FROM types JOIN pg_depend ON refobjid = typid
+                LEFT JOIN pg_class c ON classid = 'pg_class'::regclass AND c.oid = objid
+                WHERE refclassid = 'pg_type'::regclass AND (classid = 'pg_type'::regclass OR c.relkind IN ('v', 'c'))
             ), users AS (
                 SELECT classid, objid FROM pg_depend
                 WHERE refclassid = 'pg_class'::regclass AND (refobjid, refobjsubid) IN (TABLE columns)
@@ -106,9 +117,11 @@ const char *blockers_of(const History &history, const char *column = nullptr) {
                        OR classid = 'pg_attrdef'::regclass AND deptype = 'n')
                 UNION
                 SELECT classid, objid FROM pg_depend LEFT JOIN pg_proc p ON p.oid = objid
-                WHERE refclassid = 'pg_type'::regclass
-                  AND refobjid IN (SELECT reltype FROM pg_class JOIN family ON oid = relid)
-                  AND (classid = ANY ('{pg_rewrite,pg_class}'::regclass[])
+                WHERE refclassid = 'pg_type'::regclass AND refobjid IN (TABLE types)
+                  AND (classid = 'pg_rewrite'::regclass
+                       AND NOT (objid = ANY ($3::oid[]) AND refobjid = (SELECT reltype FROM pg_class WHERE oid = $1))
+                       OR classid = 'pg_class'::regclass
+                       AND (SELECT relkind NOT IN ('v', 'c') FROM pg_class WHERE oid = objid)
                        OR classid = 'pg_proc'::regclass AND p.prosqlbody IS NOT NULL)
             )
             SELECT CASE classid
@@ -120,7 +133,7 @@ const char *blockers_of(const History &history, const char *column = nullptr) {
             SELECT 'the partitioning of ' || objid::regclass FROM pg_depend
             WHERE classid = 'pg_class'::regclass AND (objid, objsubid) IN (TABLE columns) AND deptype = 'i'
             ORDER BY 1)",
-                           {history.relid, column})
+                           {history.relid, column, lookups})
                        .texts(0);
     });
     return blockers.empty() ? nullptr : pg::join(blockers);

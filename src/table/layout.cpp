@@ -215,8 +215,10 @@ std::optional<Layout> read_layout(Oid relid) {
     return layout;
 }
 
-bool has_layout(Oid relid) {
-    return has_constraint(relid) || find_index(relid).tree;
+ObjectAddress layout_holder(Oid relid) {
+    if (Oid constraint = get_relation_constraint_oid(relid, constraint_name, true))
+        return {ConstraintRelationId, constraint, 0};
+    return {RelationRelationId, find_index(relid).oid, 0};
 }
 
 bool has_inherited_layout(Oid relid) {

@@ -10,6 +10,7 @@
 #include "pg/text.h"
 
 extern "C" {
+#include "catalog/objectaddress.h"
 #include "pgtime.h"
 #include "utils/jsonb.h"
 }
@@ -55,8 +56,11 @@ struct LayoutOptions {
 
 // The relation must be locked. A partition has no layout of its own.
 std::optional<Layout> read_layout(Oid relid);
-// This needs no lock.
-bool has_layout(Oid relid);
+// The constraint or index, or else an invalid object. These need no lock.
+ObjectAddress layout_holder(Oid relid);
+inline bool has_layout(Oid relid) {
+    return OidIsValid(layout_holder(relid).objectId);
+}
 
 // Whether a partitioned table has it in a constraint, where 0.1.0 put it.
 bool has_inherited_layout(Oid relid);
