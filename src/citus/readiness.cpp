@@ -1,6 +1,7 @@
 #include "citus/readiness.h"
 
 #include "citus/catalog.h"
+#include "citus/placement.h"
 #include "citus/statements.h"
 #include "pg/settings.h"
 
@@ -35,7 +36,8 @@ void check_ready_to_write(Oid relid) {
     if (!distribution_of(relid))
         return;
     check_cluster();
-    pg::with_fixed_settings([&] {
+    check_snapshot_covers_shards(relid);
+    auto ask_shards = [&] {
         const char *shards =
             pg::run("SELECT array_agg(shardid) FROM pg_dist_shard WHERE logicalrelid = $1", {relid})
                 .text(0, 0);
@@ -45,7 +47,8 @@ void check_ready_to_write(Oid relid) {
                           {"refuse", function_sql("scd2_refuse_in_doubt")},
                           {"name", quote_literal_cstr(pg::relation_sql(relid))},
                           {"shards", quote_literal_cstr(shards ? shards : "{}")}}));
-    });
+    };
+    pg::with_fixed_settings([&] { with_retry_after_moves(ask_shards); });
 }
 
 // Runs on a worker. A prepared transaction keeps its locks.

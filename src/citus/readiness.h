@@ -9,7 +9,7 @@ namespace scd2::citus {
 void check_cluster();
 
 // For a table in shards: checks the cluster, and raises 40001 while a worker has yet to learn the fate of a
-// transaction that wrote the table.
+// transaction that wrote the table, or if a shard has moved since the transaction's snapshot.
 void check_ready_to_write(Oid relid);
 
 } // namespace scd2::citus

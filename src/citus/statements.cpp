@@ -2,13 +2,11 @@
 
 #include "citus/catalog.h"
 #include "citus/row_text.h"
-#include "pg/settings.h"
 #include "pg/transaction.h"
 #include "table/extension.h"
 
 extern "C" {
 #include "catalog/pg_operator.h"
-#include "mb/pg_wchar.h"
 #include "nodes/makefuncs.h"
 #include "utils/array.h"
 #include "utils/syscache.h"
@@ -46,8 +44,7 @@ void each_batch(pg::Spool &rows, const char *name, const char *statement,
                     accumArrayResult(batch, text, false, TEXTOID, batch->mcontext);
                 });
             Datum array = makeArrayResult(batch, CurrentMemoryContext);
-            pg::with_spi(
-                [&] { pg::with_fixed_settings([&] { in_database_encoding([&] { run(sql, array); }); }); });
+            pg::with_spi([&] { with_fixed_settings([&] { run(sql, array); }); });
         });
 }
 
@@ -91,28 +88,6 @@ const char *joinable_equal_sql(Oid type, const char *left, const char *right) {
                  NameStr(equality.oprname), right);
     ReleaseSysCache(row);
     return sql;
-}
-
-void in_database_encoding(pg::Callback<void()> body) {
-    const int clients = pg_get_client_encoding();
-    if (clients == GetDatabaseEncoding() || !is_installed())
-        return body();
-    SetClientEncoding(GetDatabaseEncoding());
-    PG_TRY();
-    { body(); }
-    PG_FINALLY();
-    { SetClientEncoding(clients); }
-    PG_END_TRY();
-}
-
-void with_portable_constants(pg::Callback<void()> body) {
-    int order = DateOrder;
-    pg::with_fixed_output(
-        [&] {
-            DateOrder = order;
-            in_database_encoding(body);
-        },
-        session_timezone);
 }
 
 bool can_plan(const pg::Select &query) {

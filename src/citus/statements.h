@@ -1,6 +1,7 @@
 // Statements that Citus sends to its workers.
 #pragma once
 
+#include "citus/settings.h"
 #include "pg/spi.h"
 #include "pg/spool.h"
 
@@ -11,13 +12,6 @@ const char *function_sql(const char *name);
 
 // "left = right" by the type's equality, with no cast that would keep Citus from seeing a join of columns.
 const char *joinable_equal_sql(Oid type, const char *left, const char *right);
-
-// Citus converts the text in binary rows as if they came from the client, or went to it. Not within `body`.
-void in_database_encoding(pg::Callback<void()> body);
-
-// Citus prints a statement's constants in the session's formats, and workers read them in their own. Within
-// `body`, they are printed in formats that cannot be misread. Input is read as before. It implies the above.
-void with_portable_constants(pg::Callback<void()> body);
 
 bool can_plan(const pg::Select &query);
 // Whether Citus can plan the query so that each shard's part stays with that shard.

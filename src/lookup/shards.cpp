@@ -1,7 +1,9 @@
 #include "lookup/shards.h"
 
+#include "citus/callers_text.h"
 #include "citus/catalog.h"
-#include "citus/statements.h"
+#include "citus/placement.h"
+#include "citus/settings.h"
 #include "pg/versions.h"
 
 extern "C" {
@@ -64,18 +66,31 @@ bool inline_lookups(Node *node, void *context) {
     return pg::walk_query(query, inline_lookups, context);
 }
 
-// The planner's arguments vary with the server's version, but start with the query.
+// The planner's arguments vary with the server's version, but start with these.
 template <class... Others>
-PlannedStmt *plan(Query *query, Others... others) {
+PlannedStmt *plan(Query *query, const char *text, Others... others) {
+    auto go_on = [&] { return (next_planner ? next_planner : standard_planner)(query, text, others...); };
+    if (!citus::is_installed())
+        return go_on();
     PlannerInfo *root = makeNode(PlannerInfo);
     root->glob = makeNode(PlannerGlobal);
-    if (citus::is_installed())
-        inline_lookups(reinterpret_cast<Node *>(query), root);
-    auto go_on = [&] { return (next_planner ? next_planner : standard_planner)(query, others...); };
-    if (!root->parse)
+    inline_lookups(reinterpret_cast<Node *>(query), root);
+    const bool for_run = citus::holds_callers_text(text);
+    const bool watched = root->parse || for_run || citus::callers_functions_may_run();
+    List *relations = watched ? citus::relations_of(query) : NIL;
+    if (!root->parse && !citus::any_in_shards(relations))
         return go_on();
+
     PlannedStmt *statement = nullptr;
-    citus::with_portable_constants([&] { statement = go_on(); });
+    citus::with_portable_constants([&] {
+        if (for_run)
+            query = citus::evaluate_stable_calls(query);
+        citus::with_retry_after_moves([&] { statement = go_on(); });
+    });
+    ListCell *cell;
+    foreach (cell, relations)
+        citus::check_snapshot_covers_shards(lfirst_oid(cell));
+    statement->relationOids = list_concat_unique_oid(statement->relationOids, relations);
     statement->invalItems = list_concat(statement->invalItems, root->glob->invalItems);
     statement->dependsOnRole |= root->glob->dependsOnRole;
     return statement;

@@ -2,6 +2,7 @@
 //
 // Citus looks for its tables before the planner inlines functions. Inlined only then, a lookup would read
 // the coordinator's empty shell of the table. So a hook that runs before Citus's inlines those lookups.
+// It also prepares a run's queries: see citus/callers_text.h.
 #pragma once
 
 namespace scd2::lookup {

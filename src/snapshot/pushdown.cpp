@@ -219,11 +219,9 @@ bool find_on_workers(const Definition &definition, SourceSide &source, OpenSide 
 
     progress.begin("comparing on the workers");
     Collector collector(source, open, candidates, pg::descriptor_of(shards.outputs()), version_columns);
-    citus::with_portable_constants([&] {
-        query.stream([&](TupleTableSlot *group) {
-            progress.count_row();
-            collector.add(group);
-        });
+    query.stream([&](TupleTableSlot *group) {
+        progress.count_row();
+        collector.add(group);
     });
     return true;
 }

@@ -105,8 +105,7 @@ bool load_on_workers(const Definition &definition, const Changes &changes, Judge
         return false;
 
     progress.begin("loading on the workers");
-    const char *sql = load_sql(definition, source, changes);
-    citus::with_portable_constants([&] { judge.counts.inserted = pg::run(sql).count; });
+    judge.counts.inserted = pg::run(load_sql(definition, source, changes)).count;
     if (definition.source.updated_at)
         pg::with_fixed_settings([&] { review_times(definition, judge); });
     if (definition.source.updated_at || definition.source.first_valid_from || !changes.undo->clock_time)

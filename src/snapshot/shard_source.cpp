@@ -1,5 +1,7 @@
 #include "snapshot/shard_source.h"
 
+#include "citus/callers_text.h"
+#include "citus/placement.h"
 #include "citus/readiness.h"
 #include "citus/statements.h"
 
@@ -7,16 +9,33 @@ namespace scd2::snapshot {
 
 void distribute_like_source(const Target &target, const Source &source) {
     Oid relid = target.history.relid;
-    // Citus may have taken the table already, as it does in a distributed schema.
-    if (!citus::is_installed() || citus::distribution_of(relid) ||
-        get_rel_persistence(relid) == RELPERSISTENCE_TEMP)
+    if (!citus::is_installed() || get_rel_persistence(relid) == RELPERSISTENCE_TEMP)
         return;
+    citus::join_distributed_schema(relid);
+    if (citus::distribution_of(relid))
+        return citus::check_cluster();
     pg::Vec<citus::Origin> origins = citus::origins_of(source.query_sql());
     for (int column : target.key.plain_columns())
         if (citus::is_sharded_on(origins[column])) {
             citus::check_cluster();
-            return citus::distribute(relid, source.columns[column].name, origins[column].relid);
+            return citus::with_retry_after_moves(
+                [&] { citus::distribute(relid, source.columns[column].name, origins[column].relid); });
         }
+}
+
+void across_nodes(const Definition &definition, const Queries &queries, pg::Callback<void()> body) {
+    const table::History &history = definition.history();
+    citus::with_callers_functions([&] {
+        if (citus::any_in_shards(definition.source.relations))
+            citus::with_shared_settings([&] { citus::with_portable_constants(body); });
+        else if (history.distribution ||
+                 (queries.open && citus::any_in_shards(queries.open->plan()->relationOids)))
+            citus::with_shared_settings(body);
+        else
+            citus::in_database_encoding(body);
+    });
+    // The planner hook has checked the caller's queries, but a shard may have moved since.
+    citus::check_snapshot_covers_shards(history.relid);
 }
 
 ShardSource::ShardSource(const Definition &definition)

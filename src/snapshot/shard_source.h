@@ -2,12 +2,15 @@
 #pragma once
 
 #include "citus/origin.h"
-#include "snapshot/definition.h"
+#include "snapshot/sides.h"
 
 namespace scd2::snapshot {
 
 // Puts a new, empty table's shards beside the source's, if the source is distributed on a part of the key.
 void distribute_like_source(const Target &target, const Source &source);
+
+// Runs all of a run's reading and writing so that workers, if it has any, compute what this session would.
+void across_nodes(const Definition &definition, const Queries &queries, pg::Callback<void()> body);
 
 // The source as a subquery named s, with its columns in their stored types.
 class ShardSource {

@@ -1,6 +1,8 @@
 #include "table/shards.h"
 
-#include "citus/statements.h"
+#include "citus/placement.h"
+#include "citus/settings.h"
+#include "pg/settings.h"
 
 namespace scd2::table {
 
@@ -20,10 +22,17 @@ void check_distribution(const History &history, const Key &key) {
 }
 
 void portably(const History &history, pg::Callback<void()> body) {
-    if (history.distribution)
-        citus::with_portable_constants(body);
-    else
-        body();
+    if (!history.distribution)
+        return body();
+    citus::with_retry_after_moves([&] { citus::with_portable_constants(body); });
+    citus::check_snapshot_covers_shards(history.relid);
+}
+
+void with_fixed_settings(const History &history, pg::Callback<void()> body) {
+    if (!history.distribution)
+        return pg::with_fixed_settings(body);
+    citus::with_fixed_settings(body);
+    citus::check_snapshot_covers_shards(history.relid);
 }
 
 } // namespace scd2::table
