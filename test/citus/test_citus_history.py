@@ -6,7 +6,7 @@ import pytest
 
 from harness.citus import NODE_SETTINGS
 from harness.database import Database, call, rows, snapshot, value
-from support.citus import change_source, contents, distribute, make_source, refusal, remote_commands
+from support.citus import change_source, contents, distribute, make_source, refusal, remote_commands, texts
 
 
 @pytest.fixture
@@ -39,15 +39,9 @@ def conn(conn):
 
 def on_both(conn, query):
     """The query's rows as text, which must be the same whichever table stands for {t}."""
-    ours, theirs = (conn.execute(query.format(t=table)).pgresult for table in ("snap", "plain"))
-
-    def texts(result):
-        return sorted(
-            [result.get_value(r, c) or b"" for c in range(result.nfields)] for r in range(result.ntuples)
-        )
-
-    assert texts(ours) == texts(theirs)
-    return texts(ours)
+    ours, theirs = (texts(conn, query.format(t=table)) for table in ("snap", "plain"))
+    assert ours == theirs
+    return ours
 
 
 READINGS = [

@@ -13,6 +13,7 @@ from support.citus import (
     distribution,
     finder,
     make_source,
+    move_a_shard,
     refusal,
     remote_commands,
 )
@@ -350,13 +351,7 @@ def test_a_table_in_a_distributed_schema(conn):
 def test_runs_go_on_after_a_shard_has_moved(citus, conn):
     make_source(conn)
     run_beside_a_plain_copy(conn, "src", "2025-01-01")
-    ((shard, here),) = rows(
-        conn, "SELECT shardid, nodeport FROM citus_shards WHERE table_name = 'snap'::regclass LIMIT 1"
-    )
-    (there,) = {worker.port for worker in citus.workers} - {here}
-    move = "SELECT citus_move_shard_placement(%s, '127.0.0.1', %s, '127.0.0.1', %s, 'block_writes')"
-    conn.execute(move, [shard, here, there])
-    conn.execute("CALL citus_cleanup_orphaned_resources()")
+    move_a_shard(citus, conn, "snap")
     change_source(conn)
 
     assert finder(conn, run_beside_a_plain_copy(conn, "src", "2025-01-02")) == "pushdown"

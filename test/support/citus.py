@@ -5,6 +5,7 @@ from contextlib import contextmanager
 import psycopg
 import pytest
 
+from harness.citus import LOOPBACK
 from harness.database import rows, value
 
 
@@ -64,6 +65,49 @@ def contents(conn, table):
     with conn.transaction():
         conn.execute("SET LOCAL DateStyle = ISO")
         return sorted(rows(conn, f"TABLE {table}"), key=str)
+
+
+def texts(conn, query):
+    """The query's rows as the server prints them, in any order."""
+    result = conn.execute(query).pgresult
+    return sorted(
+        [result.get_value(r, c) or b"" for c in range(result.nfields)] for r in range(result.ntuples)
+    )
+
+
+def a_shard_on_the_first_worker(citus, conn, table):
+    """Its id, and the middle of its range of hashes."""
+    return rows(
+        conn,
+        "SELECT shardid, (shardminvalue::bigint + shardmaxvalue::bigint) / 2 FROM pg_dist_shard"
+        " JOIN pg_dist_shard_placement USING (shardid) WHERE logicalrelid = %s::regclass"
+        " ORDER BY nodeport = %s DESC, shardid LIMIT 1",
+        table,
+        citus.workers[0].port,
+    )[0]
+
+
+def move_a_shard(citus, conn, table, clean_up=True):
+    shard, _ = a_shard_on_the_first_worker(citus, conn, table)
+    here = value(conn, "SELECT nodeport FROM pg_dist_shard_placement WHERE shardid = %s", shard)
+    (there,) = {worker.port for worker in citus.workers} - {here}
+    conn.execute(
+        "SELECT citus_move_shard_placement(%s, %s, %s, %s, %s, 'block_writes')",
+        [shard, LOOPBACK, here, LOOPBACK, there],
+    )
+    if clean_up:
+        conn.execute("CALL citus_cleanup_orphaned_resources()")
+
+
+def split_a_shard(citus, conn, table, clean_up=True):
+    shard, middle = a_shard_on_the_first_worker(citus, conn, table)
+    conn.execute(
+        "SELECT citus_split_shard_by_split_points(%s, ARRAY[%s::text],"
+        " ARRAY(SELECT nodeid FROM pg_dist_node WHERE groupid > 0), 'block_writes')",
+        [shard, middle],
+    )
+    if clean_up:
+        conn.execute("CALL citus_cleanup_orphaned_resources()")
 
 
 def refusal(call, *arguments, **options):
