@@ -58,6 +58,7 @@ SET LOCAL search_path = @extschema@, pg_temp;
 
 \ir snapshot.sql
 \ir lookup_ddl.sql
+\ir portable_result.sql
 \ir editing.sql
 \ir protection.sql
 \ir views.sql

@@ -6,6 +6,7 @@
 \ir lookups.sql
 \ir lookup_ddl.sql
 \ir citus.sql
+\ir portable_result.sql
 \ir inspecting.sql
 \ir editing.sql
 \ir run_log.sql

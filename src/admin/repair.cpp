@@ -108,6 +108,9 @@ const char *name_for_copies(Oid relid) {
 
 void create_table_for_copies(const table::History &history, const char *name) {
     pg::run(psprintf("CREATE TABLE %s AS TABLE %s WITH NO DATA", name, history.sql));
+    if (history.distribution)
+        citus::join_distributed_schema(
+            DatumGetObjectId(DirectFunctionCall1(regclassin, CStringGetDatum(name))));
     // Under a publication of all tables, nobody could otherwise be erased from it.
     pg::run(psprintf("ALTER TABLE %s REPLICA IDENTITY FULL", name));
     pg::with_fixed_settings([&] {

@@ -2,6 +2,7 @@
 
 #include "pg/spi.h"
 #include "pg/spool.h"
+#include "table/shards.h"
 
 #include <xxhash.h>
 
@@ -45,10 +46,6 @@ NullableDatum *copy_values(const TupleTableSlot *row, int first, int count) {
 void fill(TupleTableSlot *row, const NullableDatum *values) {
     for (int i = 0; i < row->tts_nvalid; i++)
         pg::set(row, i, values[i]);
-}
-
-void with_settings(pg::Callback<void()> body) {
-    pg::with_fixed_settings([&] { citus::in_database_encoding(body); });
 }
 
 } // namespace
@@ -135,7 +132,7 @@ Period Versions::period_in(const TupleTableSlot *row) const {
 
 void Versions::skim(pg::Callback<void(const TupleTableSlot *, const Period &, NullableDatum)> handler) {
     progress.begin("reading versions");
-    with_settings([&] {
+    table::with_fixed_settings(history, [&] {
         pg::Select(select_sql({})).stream([&](TupleTableSlot *row) {
             progress.count_row();
             slot_getallattrs(row);
@@ -171,7 +168,7 @@ pg::Sorter *Versions::sort(const Wanted &wanted) {
 
     progress.begin("sorting versions");
     pg::Sorter *sorter = nullptr;
-    with_settings([&] {
+    table::with_fixed_settings(history, [&] {
         pg::Select select(select_sql(more));
         pg::Columns columns = pg::columns_of(select.columns());
         columns[key.size() + start_field].type = columns[key.size() + end_field].type = INT8OID;

@@ -101,7 +101,8 @@ Query *versions_query(const pg::Vec<Oid> &types) {
     if (source.history.distribution && !is_inlining_early())
         return plan_again(source, types);
     const char *check = snapshot_check_sql(source);
-    if (check || pg_class_aclcheck(source.history.relid, GetUserId(), ACL_SELECT) != ACLCHECK_OK)
+    if (check || source.history.distribution ||
+        pg_class_aclcheck(source.history.relid, GetUserId(), ACL_SELECT) != ACLCHECK_OK)
         return select_versions(source, types, readable_columns_sql(source), check);
 
     Query *&kept = source.inlined[types.size() - 1];

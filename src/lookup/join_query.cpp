@@ -1,5 +1,6 @@
 // The server finds the matches, by whatever plan suits the condition. What remains is to find the gaps
 // between them without sorting them all.
+#include "citus/settings.h"
 #include "lookup/join.h"
 #include "pg/cursor.h"
 #include "pg/spool.h"
@@ -120,7 +121,8 @@ private:
 // Citus's workers can neither number a table's rows nor join on any condition, so it is gathered first.
 const char *gathered_sql(const Source &side) {
     return side.history.distribution
-               ? psprintf("(WITH gathered AS MATERIALIZED (TABLE %s) TABLE gathered)", side.history.sql)
+               ? psprintf("(WITH gathered AS MATERIALIZED (SELECT * FROM %s WHERE %s) TABLE gathered)",
+                          side.history.sql, citus::portable_result_sql())
                : side.history.sql;
 }
 

@@ -17,9 +17,13 @@ const char *bound_sql(const Source &source, const char *time, Meta column, const
 
 const char *converted_sql(const Source &source, const char *time, Oid type) {
     const table::History &history = source.history;
+    // NULL stands for the session's zone, which a worker does not know.
+    bool named = history.adopted || history.distribution;
     return psprintf("%s.%s(%s, %s::pg_catalog.text)", source.extension,
                     type == TIMESTAMPTZOID ? "scd2_zoned" : "scd2_zoneless", time,
-                    history.adopted ? quote_literal_cstr(pg_get_timezone_name(history.layout.zone)) : "NULL");
+                    named ? quote_literal_cstr(pg_get_timezone_name(history.adopted ? history.layout.zone
+                                                                                    : session_timezone))
+                          : "NULL");
 }
 
 const char *comparable_sql(const Source &source, const char *time, Meta column) {

@@ -1,5 +1,6 @@
 #include "lookup/source.h"
 
+#include "citus/settings.h"
 #include "lookup/replan.h"
 #include "pg/errors.h"
 #include "table/extension.h"
@@ -192,8 +193,10 @@ pg::Cursor Source::read(const char *sql, List *trees) const {
 
 const char *Source::row_sql() const {
     // A bare t would mean a column of that name, and a shard has a row type of its own.
-    return psprintf(history.distribution ? "ROW(t.*)::%s" : "t.*::%s",
-                    pg::type_sql(get_rel_type_id(history.relid)));
+    const char *type = pg::type_sql(get_rel_type_id(history.relid));
+    return history.distribution
+               ? psprintf("CASE WHEN %s THEN ROW(t.*)::%s END", citus::portable_result_sql(), type)
+               : psprintf("t.*::%s", type);
 }
 
 Datum copy_row(StringInfo buffer, Datum row) {

@@ -10,6 +10,7 @@ extern "C" {
 #include "nodes/nodeFuncs.h"
 #include "storage/bufmgr.h"
 #include "utils/acl.h"
+#include "utils/guc_tables.h"
 }
 
 #if PG_VERSION_NUM < 150000
@@ -20,8 +21,10 @@ namespace scd2::pg {
 
 #if PG_VERSION_NUM >= 160000
 using TreeWalker = tree_walker_callback;
+using TreeMutator = tree_mutator_callback;
 #else
 using TreeWalker = bool (*)();
+using TreeMutator = Node *(*)();
 #endif
 
 inline TreeWalker as_walker(bool (*walker)(Node *, void *)) {
@@ -34,6 +37,29 @@ inline bool walk_expression(Node *node, bool (*walker)(Node *, void *), void *co
 
 inline bool walk_query(Query *query, bool (*walker)(Node *, void *), void *context, int flags = 0) {
     return query_tree_walker(query, as_walker(walker), context, flags);
+}
+
+inline TreeMutator as_mutator(Node *(*mutator)(Node *, void *)) {
+    return reinterpret_cast<TreeMutator>(reinterpret_cast<void (*)()>(mutator));
+}
+
+inline Node *mutate_expression(Node *node, Node *(*mutator)(Node *, void *), void *context) {
+    return expression_tree_mutator(node, as_mutator(mutator), context);
+}
+
+inline Query *mutate_query(Query *query, Node *(*mutator)(Node *, void *), void *context) {
+    return query_tree_mutator(query, as_mutator(mutator), context, 0);
+}
+
+// With those that no library has defined, which pg_settings leaves out.
+inline std::span<config_generic *> all_settings() {
+#if PG_VERSION_NUM >= 160000
+    int count = 0;
+    config_generic **variables = get_guc_variables(&count);
+    return {variables, static_cast<size_t>(count)};
+#else
+    return {get_guc_variables(), static_cast<size_t>(GetNumConfigOptions())};
+#endif
 }
 
 inline bool owns_relation(Oid relid) {

@@ -1,5 +1,6 @@
 #include "snapshot/sides.h"
 
+#include "citus/callers_text.h"
 #include "citus/statements.h"
 #include "pg/errors.h"
 #include "pg/transaction.h"
@@ -109,13 +110,13 @@ const char *evolved_table_sql(const Definition &definition) {
 }
 
 const char *open_versions_sql(const Definition &definition, const char *table) {
-    return pg::fill(
+    return citus::with_callers_text(pg::fill(
         R"(SELECT {columns}, tableoid, ctid, {in_scope} AS "scd2 in scope" FROM {table} AS {alias} WHERE {open})",
         {{"columns", pg::join(version_columns(definition))},
          {"in_scope", definition.delete_scope_sql ? definition.delete_scope_sql : "true"},
          {"table", table ? table : evolved_table_sql(definition)},
          {"alias", quote_identifier(definition.alias())},
-         {"open", definition.history().is_open_sql()}});
+         {"open", definition.history().is_open_sql()}}));
 }
 
 // No lock of ours keeps a partition from being attached, and a plan does not say which ones it pruned. So the

@@ -1,10 +1,10 @@
 // scd2_snapshot(): one run, from the call to the log.
-#include "citus/statements.h"
 #include "pg/transaction.h"
 #include "snapshot/find.h"
 #include "snapshot/merge.h"
 #include "snapshot/report.h"
 #include "snapshot/shard_load.h"
+#include "snapshot/shard_source.h"
 #include "snapshot/write.h"
 #include "table/extension.h"
 
@@ -85,7 +85,8 @@ std::optional<int64> take_snapshot(FunctionCallInfo arguments, table::Run &run) 
     pg::with_new_snapshot([&] {
         queries.check_snapshot();
         run.run_at = set_run_time(definition, call);
-        citus::in_database_encoding([&] { outcome = compare_and_write(call, definition, queries, guards); });
+        across_nodes(definition, queries,
+                     [&] { outcome = compare_and_write(call, definition, queries, guards); });
     });
 
     report(definition, outcome, guards, run);

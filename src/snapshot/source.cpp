@@ -1,5 +1,6 @@
 #include "snapshot/source.h"
 
+#include "citus/callers_text.h"
 #include "pg/spi.h"
 #include "pg/time.h"
 #include "pg/versions.h"
@@ -144,7 +145,8 @@ void add_order_by(Source &source, const char *list) {
 } // namespace
 
 const char *Source::query_sql() const {
-    return psprintf("SELECT %s FROM %s AS %s", pg::join(outputs), from_sql, quote_identifier(alias));
+    return citus::with_callers_text(
+        psprintf("SELECT %s FROM %s AS %s", pg::join(outputs), from_sql, quote_identifier(alias)));
 }
 
 Oid Source::time_type() const {
