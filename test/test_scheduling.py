@@ -1,10 +1,20 @@
 """The two arrangements of docs/scheduling.md: pg_cron jobs, and a server beside a managed one."""
 
+import re
+
 import psycopg
 import pytest
 
 from harness.database import Database, rows, snapshot, value
+from harness.system import CHECKOUT
 from support.waiting import wait_for
+
+
+def recipe(words):
+    """The page's one example that has these words."""
+    page = (CHECKOUT / "docs/scheduling.md").read_text()
+    (found,) = [sql for sql in re.findall(r"```sql\n(.*?)```", page, re.DOTALL) if words in sql]
+    return found
 
 
 def test_pg_cron_jobs_of_an_ordinary_role(installation, new_cluster):
@@ -49,10 +59,28 @@ def test_pg_cron_jobs_of_an_ordinary_role(installation, new_cluster):
         assert value(conn, "SELECT max(run_at) >= min(finished_at) FROM scd2_runs")
 
 
-def test_snapshots_of_a_server_without_the_extension(new_cluster, conn):
-    managed = new_cluster()
+def test_a_cron_run_without_times_neither_sticks_nor_stays(installation, new_cluster):
+    if not installation.has_extension("pg_cron"):
+        pytest.skip("this server has no pg_cron")
+    with Database(new_cluster({"shared_preload_libraries": "pg_cron"})).connect() as conn:
+        # A restart leaves such a row of a job that was still starting.
+        conn.execute("""
+            CREATE EXTENSION pg_cron; SELECT cron.schedule('job', '0 0 30 2 *', 'SELECT');
+            INSERT INTO cron.job_run_details (jobid, status, start_time, end_time)
+            SELECT jobid, status, now() - age, now() - age
+            FROM cron.job, (VALUES ('failed', NULL), ('failed', interval '40 days'), ('succeeded', '1 day'))
+                           AS runs (status, age)""")
+        assert [row[:2] for row in rows(conn, recipe("DISTINCT ON"))] == [("job", "succeeded")]
+        conn.execute(recipe("trim log").split("$$")[1])
+        assert rows(conn, "SELECT status FROM cron.job_run_details") == [("succeeded",)]
+
+
+@pytest.fixture
+def managed(new_cluster, conn):
+    managed = new_cluster({"timezone": "Asia/Tokyo"})
     managed.psql("""
-        CREATE TABLE customers (id int PRIMARY KEY, plan text);
+        CREATE TABLE customers (id int PRIMARY KEY, plan text, balance numeric(10, 2) DEFAULT 1,
+                                signed_up_at timestamptz DEFAULT '2024-01-02 03:00');
         INSERT INTO customers VALUES (1, 'free'), (2, 'free');
         CREATE ROLE reader LOGIN; GRANT SELECT ON customers TO reader
     """)
@@ -64,7 +92,10 @@ def test_snapshots_of_a_server_without_the_extension(new_cluster, conn):
         CREATE SCHEMA managed;
         IMPORT FOREIGN SCHEMA public LIMIT TO (customers) FROM SERVER managed INTO managed
     """)
+    return managed
 
+
+def test_snapshots_of_a_server_without_the_extension(managed, conn):
     def take():
         result = snapshot(conn, "managed.customers", "snap", "id", hard_deletes="invalidate")
         return result.inserted, result.updated, result.deleted
@@ -79,3 +110,33 @@ def test_snapshots_of_a_server_without_the_extension(new_cluster, conn):
     with pytest.raises(psycopg.OperationalError, match="could not connect"):
         take()
     assert rows(conn, "SELECT id, plan FROM snap WHERE dbt_valid_to IS NULL") == [(1, "pro")]
+
+
+@pytest.mark.parametrize("words", ["DROP FOREIGN TABLE", "ALTER FOREIGN TABLE"])
+def test_following_a_column_that_was_widened_remotely(managed, conn, words):
+    def balances():
+        snapshot(conn, "managed.customers", "snapshots.customers", "id", hard_deletes="invalidate")
+        return value(
+            conn,
+            "SELECT array_agg(balance::text ORDER BY dbt_valid_from) FROM snapshots.customers WHERE id = 1",
+        )
+
+    balances()
+    managed.psql(
+        "ALTER TABLE customers ALTER balance TYPE numeric(12, 4); UPDATE customers SET balance = 1.0004"
+    )
+    assert balances() == ["1.00"]
+    conn.execute(recipe(words))
+    assert balances() == ["1.00", "1.0004"]
+
+
+def test_a_remote_view_that_names_its_zone(managed, conn):
+    managed.psql(f"""
+        {recipe("CREATE VIEW")}
+        CREATE VIEW careless AS SELECT id, signed_up_at::date AS signed_up_on FROM customers;
+        GRANT SELECT ON signups, careless TO reader""")
+    conn.execute("IMPORT FOREIGN SCHEMA public LIMIT TO (signups, careless) FROM SERVER managed INTO managed")
+    assert managed.psql("SELECT DISTINCT signed_up_on FROM careless") == "2024-01-02"
+    for view, day in [("careless", "2024-01-01"), ("signups", "2024-01-02")]:
+        snapshot(conn, f"managed.{view}", view, "id")
+        assert value(conn, f"SELECT DISTINCT signed_up_on::text FROM {view}") == day
