@@ -1,4 +1,5 @@
 name: scd2
-version: 0.1.0
+version: 0.2.0
 config-version: 2
-require-dbt-version: ">=1.9.0"
+# dbt 2 lacks adapter calls that the macros use.
+require-dbt-version: [">=1.9.0", "<2.0.0"]

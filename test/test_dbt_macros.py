@@ -4,6 +4,8 @@ import json
 import shutil
 
 import pytest
+import yaml
+from dbt_common.semver import versions_compatible
 
 from harness.database import rows, value
 from harness.dbt import PACKAGE, DbtError, DbtProject
@@ -102,6 +104,12 @@ def test_reading_macros(dbt, conn):
     for flags in ([], ["--empty"]):
         dbt.run("run", *flags)
         assert rows(conn, "TABLE reads") == [tuple(expected for _, expected in reads.values())]
+
+
+def test_the_versions_of_dbt_that_the_package_accepts():
+    required = yaml.safe_load((PACKAGE / "dbt_project.yml").read_text())["require-dbt-version"]
+    versions = ["1.8.9", "1.9.0", "1.11.0", "2.0.0"]
+    assert [v for v in versions if versions_compatible(*required, f"={v}")] == ["1.9.0", "1.11.0"]
 
 
 def test_the_example_project(database, conn, tmp_path):

@@ -6,7 +6,9 @@ snapshots:
       strategy: timestamp
       updated_at: updated_at
       hard_deletes: invalidate
-      # scd2's own: orders from before the first snapshot find their customer too.
-      first_valid_from: created_at
+      meta:
+        scd2:
+          # Orders from before the first snapshot find their customer too.
+          first_valid_from: created_at
     data_tests:
       - scd2.valid_history
