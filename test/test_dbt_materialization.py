@@ -224,8 +224,10 @@ def test_a_guard_refuses_warns_in_a_dry_run_and_can_be_forced(dbt, conn):
             "snapshot_timestamp_strategy() %}{{ return(dbt.snapshot_timestamp_strategy(*varargs)) }}",
         ),
         ("timestamp", "postgres__snapshot_get_time() %}(now() at time zone 'utc')"),
+        ("timestamp", "get_dbt_valid_to_current(a, b) %}null::timestamp as dbt_valid_to "),
+        ("timestamp", "unique_key_join_on(key, a, b) %}true"),
     ],
-    ids=["strategy", "replaced strategy", "replaced clock"],
+    ids=["strategy", "replaced strategy", "replaced clock", "replaced open end", "replaced join"],
 )
 def test_custom_logic_is_left_to_dbt(dbt, conn, strategy, macro):
     dbt.write("macros/custom.sql", "{% macro " + macro + "{% endmacro %}")
@@ -277,3 +279,151 @@ def test_settings_as_projects_really_write_them(dbt, conn):
     assert [result.message for result in results] == ["0 inserted, 1 updated, 0 deleted, 1 unchanged"] * len(
         settings
     )
+
+
+SAMPLE = ("build", "--sample", "{start: '2020-05-01', end: '2020-07-01'}")
+
+
+def test_a_sample_of_a_plain_source_is_recorded(dbt, conn):
+    dbt.add_snapshot("snap", FROM_SOURCE, hard_deletes="invalidate", on_new_column="fill", **CHECK)
+    dbt.run(*SAMPLE)
+    assert history(conn) == [(2, "b", True)]
+    dbt.run("snapshot")
+    conn.execute("UPDATE src SET v = 'c'")
+    dbt.run(*SAMPLE)
+    assert history(conn) == [(1, "a", True), (2, "b", False), (2, "c", True)]
+
+
+@pytest.mark.parametrize("is_new", [True, False])
+def test_a_sample_of_a_log_loses_no_event(dbt, conn, is_new):
+    log = {"unique_key": "id", "strategy": "timestamp", "updated_at": "at", "on_duplicate": "sequence"}
+    dbt.add_snapshot("snap", FROM_SOURCE, **log)
+    if not is_new:
+        dbt.run("snapshot")
+    conn.execute("""
+        ALTER TABLE src DROP CONSTRAINT src_pkey;
+        INSERT INTO src VALUES (1, 'withheld', '2020-02-01'), (1, 'sampled', '2020-06-01')""")
+    dbt.run(*SAMPLE)
+    dbt.run("snapshot")
+    assert history(conn) == [(1, "a", False), (1, "withheld", False), (1, "sampled", True), (2, "b", True)]
+
+
+@pytest.mark.parametrize("hard_deletes", ["ignore", "invalidate"])
+def test_a_sample_leaves_a_column_to_be_filled_for_the_real_run(dbt, conn, hard_deletes):
+    dbt.add_snapshot("snap", FROM_SOURCE, hard_deletes=hard_deletes, on_new_column="fill", **CHECK)
+    dbt.run("snapshot")
+    conn.execute("ALTER TABLE src ADD extra int DEFAULT 7")
+    dbt.run(*SAMPLE)
+    dbt.run("snapshot")
+    assert rows(conn, "SELECT id, extra FROM snap ORDER BY id") == [(1, 7), (2, 7)]
+
+
+def test_a_sample_records_no_row_that_the_whole_source_would_not_give(dbt, conn):
+    conn.execute("ALTER TABLE src DROP CONSTRAINT src_pkey; INSERT INTO src VALUES (2, 'c', '2021-01-01')")
+    total = "select 1 as id, count(*)::text as v from {{ source('public', 'src') }}"
+    dbt.write("models/total.sql", "{{ config(materialized='table') }}" + total)
+    dbt.add_snapshot("counted", total, **CHECK)
+    dbt.add_snapshot("modelled", "select * from {{ ref('total') }}", **CHECK)
+    dbt.add_snapshot("latest", FROM_SOURCE, on_duplicate="latest", updated_at="at", **CHECK)
+    dbt.run("build")
+    dbt.run(*SAMPLE)
+    assert history(conn, "counted") == history(conn, "modelled") == [(1, "3", True)]
+    assert history(conn, "latest") == [(1, "a", True), (2, "c", True)]
+    assert "latest records no rows" in said(dbt)
+
+
+def test_a_column_that_may_be_renamed_waits_for_the_real_run(dbt, conn):
+    dbt.add_snapshot("snap", FROM_SOURCE, **CHECK)
+    dbt.run("snapshot")
+    conn.execute("ALTER TABLE src RENAME v TO w")
+    dbt.run("build", "--empty")
+    dbt.run(*SAMPLE)
+    assert runs(conn) == 1
+    assert history(conn) == [(1, "a", True), (2, "b", True)]
+
+
+UTC_CLOCK = "{% macro postgres__current_timestamp() %}(now() at time zone 'utc'){% endmacro %}"
+
+
+@pytest.mark.parametrize("name", ["postgres__current_timestamp", "current_timestamp"])
+def test_a_replaced_clock_is_taken_over_only_with_its_zone(dbt, conn, database, name):
+    conn.execute(f"ALTER DATABASE {database.name} SET TimeZone = 'Asia/Tokyo'")
+    dbt.write("macros/clock.sql", UTC_CLOCK.replace("postgres__current_timestamp", name))
+    for turn, options in enumerate([{}, {}, {"time_zone": "UTC"}]):
+        dbt.write("macros/snapshot.sql", SWITCH.read_text() if turn else "")
+        dbt.add_snapshot("snap", "select * from src", **CHECK, **options)
+        conn.execute("UPDATE src SET v = %s WHERE id = 1", [str(turn)])
+        dbt.run("snapshot")
+        assert ("Set time_zone" in said(dbt)) == (turn == 1)
+    assert runs(conn) == 1
+    in_time = "SELECT valid_from BETWEEN now() - interval '30 min' AND now() FROM scd2_history('snap', 1)"
+    assert rows(conn, in_time) == [(True,)] * 3
+
+
+def test_a_replaced_clock_does_not_get_a_zoned_table_of_ours(dbt, conn):
+    dbt.add_snapshot("snap", "select * from src", **CHECK)
+    dbt.run("snapshot")
+    dbt.write("macros/clock.sql", UTC_CLOCK)
+    dbt.run("snapshot")
+    assert runs(conn) == 2
+
+
+def test_dbt_is_not_left_to_ignore_our_options(dbt, conn):
+    dbt.write("macros/custom.sql", "{% macro postgres__snapshot_get_time() %}now(){% endmacro %}")
+    dbt.add_snapshot("snap", "select * from src", dry_run=True, max_delete_ratio=0.1, force=False, **CHECK)
+    with pytest.raises(DbtError, match=r"dbt would ignore dry_run\."):
+        dbt.run("snapshot")
+    assert value(conn, "SELECT to_regclass('snap')") is None
+
+
+def add_yaml_snapshot(dbt, name, **options):
+    # Not under meta: dbt cannot log a datetime there, and under pytest it then hangs.
+    snapshot = {"name": name, "relation": "source('public', 'src')", "config": CHECK | options}
+    dbt.write(f"snapshots/{name}.yml", json.dumps({"snapshots": [snapshot]}))
+
+
+def test_as_of_the_start_of_each_invocation(dbt, conn):
+    project = json.loads((dbt.directory / "dbt_project.yml").read_text())
+    project["snapshots"] = {"+meta": {"scd2": {"as_of": "run_started_at"}}}
+    dbt.write("dbt_project.yml", json.dumps(project))
+    for name in ("snap", "other"):
+        add_yaml_snapshot(dbt, name)
+    dbt.run_afresh("snapshot")
+    conn.execute("UPDATE src SET v = 'c' WHERE id = 1")
+    between = value(conn, "SELECT now()")
+    dbt.run_afresh("snapshot")
+    first, second = rows(conn, "SELECT run_at, count(*) FROM scd2_runs GROUP BY 1 ORDER BY 1")
+    assert first[0] < between < second[0]
+    assert first[1] == second[1] == 2
+    assert history(conn) == [(1, "a", False), (1, "c", True), (2, "b", True)]
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"as_of": "{{ run_started_at }}"},
+        {"as_of": "{{ run_started_at.date() }}"},
+        {"as_of": "{{ run_started_at - modules.datetime.timedelta(days=30) }}"},
+        {"first_valid_from": "{{ run_started_at.isoformat() }}"},
+        {"updated_at": "'{{ run_started_at }}'::timestamptz"},
+    ],
+    ids=["moment", "day", "long ago", "first_valid_from", "updated_at"],
+)
+def test_a_time_that_partial_parsing_froze_writes_nothing(dbt, conn, option):
+    add_yaml_snapshot(dbt, "snap", **option)
+    dbt.run_afresh("snapshot")
+    conn.execute("INSERT INTO src VALUES (3, 'c')")
+    with pytest.raises(DbtError, match=r"earlier invocation.*as_of: run_started_at"):
+        dbt.run_afresh("snapshot")
+    assert history(conn) == [(1, "a", True), (2, "b", True)]
+    dbt.run_afresh("snapshot", "--no-partial-parse")
+    assert len(history(conn)) == 3
+
+
+def test_a_time_from_the_command_line_is_not_frozen(dbt, conn):
+    add_yaml_snapshot(dbt, "snap", as_of="{{ var('day') }}")
+    today = value(conn, "SELECT current_date")
+    for key in (3, 4):
+        conn.execute("INSERT INTO src VALUES (%s)", [key])
+        dbt.run_afresh("snapshot", "--vars", f"{{day: {today}}}")
+    assert len(history(conn)) == 4

@@ -44,6 +44,12 @@
 {% endmacro %}
 
 
+{# All of them, for the snapshot that is being taken. #}
+{% macro meta_column_names() %}
+  {{ return(dict(get_snapshot_table_column_names(), **scd2.renamed_meta_columns(model.config))) }}
+{% endmacro %}
+
+
 {# The layout, in the two parts that named_arguments() takes. #}
 {% macro configured_layout(settings, server) %}
   {{ return([

@@ -85,6 +85,11 @@ class DbtProject:
         self._manifest = None if "--vars" in arguments else self._manifest or self._invoke("parse")
         return self._invoke(*arguments)
 
+    def run_afresh(self, *arguments: str) -> Any:
+        """Like `run`, but dbt itself decides what to parse again, as it does for a user."""
+        self._manifest = None
+        return self._invoke(*arguments)
+
     def snapshot(self, *names: str) -> float:
         """Take the named snapshots. Returns dbt's own seconds for executing them."""
         results = self.run("snapshot", "--select", *names).results
