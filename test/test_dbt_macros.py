@@ -40,7 +40,7 @@ def test_the_operation_takes_every_option(dbt, conn):
         updated_at: day, on_duplicate: latest, order_by: [v], on_new_column: error, first_valid_from: day - 1,
         max_delete_ratio: 0.9, max_change_ratio: 1, max_future: 2 days, valid_to_current: 9999-12-31,
         meta_columns: {dbt_valid_from: starts}, time_zone: Asia/Tokyo, as_of: 2021-01-01 12:00:00,
-        dry_run: false, force: false}"""
+        dry_run: false, force: false, keep_enums: false}"""
     dbt.run("run-operation", "scd2_snapshot", "--args", arguments)
     assert rows(conn, "SELECT starts::date::text, dbt_valid_to::date::text FROM snap") == [
         ("2019-12-31", "9999-12-31")

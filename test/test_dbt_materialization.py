@@ -6,6 +6,7 @@ import pytest
 
 from harness.database import rows, value
 from harness.dbt import SWITCH, DbtError, DbtProject
+from support.history import column_types
 
 CHECK = {"unique_key": "id", "strategy": "check", "check_cols": "all"}
 SOURCES = json.dumps(
@@ -427,3 +428,17 @@ def test_a_time_from_the_command_line_is_not_frozen(dbt, conn):
         conn.execute("INSERT INTO src VALUES (%s)", [key])
         dbt.run_afresh("snapshot", "--vars", f"{{day: {today}}}")
     assert len(history(conn)) == 4
+
+
+def test_enums_are_kept_so_that_dbt_can_take_the_table_back(dbt, conn):
+    conn.execute(
+        "CREATE TYPE letter AS ENUM ('a', 'b', 'c'); ALTER TABLE src ALTER v TYPE letter USING v::letter"
+    )
+    dbt.add_snapshot("snap", "select * from src", **CHECK)
+    dbt.add_snapshot("as_text", "select * from src", meta={"scd2": {"keep_enums": False}}, **CHECK)
+    dbt.run("snapshot")
+    assert [column_types(conn, table)["v"] for table in ("snap", "as_text")] == ["letter", "text"]
+    dbt.write("macros/snapshot.sql", "")
+    conn.execute("UPDATE src SET v = 'c' WHERE id = 1")
+    dbt.snapshot("snap")
+    assert history(conn) == [(1, "a", False), (1, "c", True), (2, "b", True)]

@@ -11,7 +11,7 @@
   {% set way_out = ' Set time_zone to the zone of that clock, and scd2 will take it.' if clock else '' %}
 
   {# Without the others, dbt writes the history that it always did. #}
-  {% set harmless = ['max_delete_ratio', 'max_change_ratio', 'max_future', 'time_zone', 'force'] %}
+  {% set harmless = ['max_delete_ratio', 'max_change_ratio', 'max_future', 'time_zone', 'force', 'keep_enums'] %}
   {% set ignored = [] %}
   {% for name, value in options.items() if value and name not in harmless %}
     {% do ignored.append(name) %}

@@ -74,6 +74,10 @@
   } %}
   {% do values.update(layout) %}
   {% do values.update(scd2.configured_options(model.config)) %}
+  {# dbt cannot compare text with an enum, and must be able to take the table back. #}
+  {% if values.get('keep_enums') is none %}
+    {% do values.update(keep_enums=true) %}
+  {% endif %}
   {% do values.update(source=model.compiled_code) %}
   {% if var('scd2_force', false) %}
     {% do values.update(force=var('scd2_force')) %}
