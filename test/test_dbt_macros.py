@@ -4,6 +4,8 @@ import json
 import shutil
 
 import pytest
+import yaml
+from dbt_common.semver import versions_compatible
 
 from harness.database import rows, value
 from harness.dbt import PACKAGE, DbtError, DbtProject
@@ -38,7 +40,7 @@ def test_the_operation_takes_every_option(dbt, conn):
         updated_at: day, on_duplicate: latest, order_by: [v], on_new_column: error, first_valid_from: day - 1,
         max_delete_ratio: 0.9, max_change_ratio: 1, max_future: 2 days, valid_to_current: 9999-12-31,
         meta_columns: {dbt_valid_from: starts}, time_zone: Asia/Tokyo, as_of: 2021-01-01 12:00:00,
-        dry_run: false, force: false}"""
+        dry_run: false, force: false, keep_enums: false}"""
     dbt.run("run-operation", "scd2_snapshot", "--args", arguments)
     assert rows(conn, "SELECT starts::date::text, dbt_valid_to::date::text FROM snap") == [
         ("2019-12-31", "9999-12-31")
@@ -102,6 +104,12 @@ def test_reading_macros(dbt, conn):
     for flags in ([], ["--empty"]):
         dbt.run("run", *flags)
         assert rows(conn, "TABLE reads") == [tuple(expected for _, expected in reads.values())]
+
+
+def test_the_versions_of_dbt_that_the_package_accepts():
+    required = yaml.safe_load((PACKAGE / "dbt_project.yml").read_text())["require-dbt-version"]
+    versions = ["1.8.9", "1.9.0", "1.11.0", "2.0.0"]
+    assert [v for v in versions if versions_compatible(*required, f"={v}")] == ["1.9.0", "1.11.0"]
 
 
 def test_the_example_project(database, conn, tmp_path):

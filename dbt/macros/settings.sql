@@ -5,7 +5,7 @@
   {{ return([
     'untracked_cols', 'overwrite_untracked', 'delete_scope', 'deleted_when', 'on_duplicate', 'order_by',
     'on_new_column', 'first_valid_from', 'max_delete_ratio', 'max_change_ratio', 'max_future', 'time_zone',
-    'as_of', 'dry_run', 'force',
+    'as_of', 'dry_run', 'force', 'keep_enums',
   ]) }}
 {% endmacro %}
 
@@ -41,6 +41,12 @@
     {% do names.update({column: sql[1:-1] | replace('""', '"') if sql.startswith('"') else sql | lower}) %}
   {% endfor %}
   {{ return(names) }}
+{% endmacro %}
+
+
+{# All of them, for the snapshot that is being taken. #}
+{% macro meta_column_names() %}
+  {{ return(dict(get_snapshot_table_column_names(), **scd2.renamed_meta_columns(model.config))) }}
 {% endmacro %}
 
 
