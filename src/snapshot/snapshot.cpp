@@ -1,6 +1,7 @@
 // scd2_snapshot(): one run, from the call to the log.
 #include "pg/transaction.h"
 #include "snapshot/find.h"
+#include "snapshot/foreign.h"
 #include "snapshot/merge.h"
 #include "snapshot/report.h"
 #include "snapshot/shard_load.h"
@@ -76,9 +77,11 @@ std::optional<int64> take_snapshot(FunctionCallInfo arguments, table::Run &run) 
     Guards guards(call);
 
     const Oid relid = lock_target(call);
+    const std::optional<TimestampTz> remote_snapshot = earliest_remote_snapshot(call);
     const Source source = open_source(call);
     Definition definition = define(call, source, prepare_target(relid, call, source, guards));
     const Queries queries = Queries::plan(definition);
+    check_remote_snapshot(remote_snapshot, definition, queries);
 
     // Both the snapshot and the clock must postdate every wait for a lock.
     Outcome outcome;

@@ -165,7 +165,11 @@ const char *Target::stored_name(const char *name) const {
 }
 
 Oid lock_target(const Call &call) {
-    return table::lock_by_name(call.target, call.dry_run ? ACL_NO_RIGHTS : ACL_INSERT | ACL_UPDATE);
+    Oid relid = table::lock_by_name(call.target, call.dry_run ? ACL_NO_RIGHTS : ACL_INSERT | ACL_UPDATE);
+    // If dbt's times are numbers, the source is refused too, but only the table's hint covers both.
+    if (OidIsValid(relid) && !table::has_layout(relid))
+        table::History::describe(relid, call.layout);
+    return relid;
 }
 
 Target prepare_target(Oid relid, const Call &call, const Source &source, Guards &guards) {
