@@ -12,12 +12,12 @@ STATEMENT = r"\b(?:ALTER (?:TABLE|EXTENSION)|SELECT|CREATE|DROP|UPDATE|DELETE FR
 # Each file whose hints have a statement, and a test that runs it.
 FOLLOWED = {
     "install/protection.sql": "test_no_cascade_takes_a_column",
-    "src/citus/readiness.cpp": "",
+    "src/citus/readiness.cpp": "test_an_extension_that_is_older_than_citus_needs_creating_again",
     "src/snapshot/renames.cpp": "test_columns_that_seem_renamed",
     "src/table/extension.cpp": "test_until_the_update_calls_fail_with_its_statement",
-    "src/table/history.cpp": "",
+    "src/table/history.cpp": "test_following_the_hint_keeps_the_past_of_tables_that_dbt_wrote",
     "src/table/retype.cpp": "test_a_column_of_another_type",
-    "src/table/shards.cpp": "",
+    "src/table/shards.cpp": "test_a_target_distributed_outside_its_key_is_refused",
 }
 
 
