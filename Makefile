@@ -3,7 +3,7 @@ PG_CONFIG ?= pg_config
 export PG_CONFIG
 
 # The tasks install what is missing first, so they must not need pg_config.
-TASKS = demo test test-citus sanitize lint bench versions dist deb distcheck
+TASKS = demo test test-all test-citus sanitize lint bench versions dist deb distcheck
 
 ifeq ($(filter-out $(TASKS),$(or $(MAKECMDGOALS),all)),)
 
@@ -18,7 +18,7 @@ EXTENSION = scd2
 MODULE_big = scd2
 DATA_built = $(patsubst install/%,build/%,$(wildcard install/scd2--*.sql))
 
-SOURCES = $(sort $(wildcard src/*.cpp src/*/*.cpp))
+SOURCES = $(sort $(wildcard src/*.cpp src/*/*.cpp src/*/*/*.cpp))
 # Each major version keeps its own objects, so that going back and forth only links again.
 OBJDIR := build/pg$(shell $(PG_CONFIG) --version | grep -oE '[0-9]+' | sed -n 1p)
 OBJS = $(SOURCES:src/%.cpp=$(OBJDIR)/%.o)
@@ -35,7 +35,7 @@ else ifeq ($(origin ISOLATION),command line)
 REGRESS =
 endif
 
-COMMON_CXXFLAGS = -std=c++20 -Wall -Wextra $(if $(CI),-Werror)
+COMMON_CXXFLAGS = -std=c++20 -Wall -Wextra -Wno-missing-field-initializers $(if $(CI),-Werror)
 # ereport() unwinds with longjmp, which C++ exceptions cannot be mixed with.
 MODULE_CXXFLAGS = $(COMMON_CXXFLAGS) -fno-exceptions -fno-rtti
 # With interposition, no function of ours could be inlined into its neighbours.
@@ -70,8 +70,8 @@ $(DATA_built): build/%: install/% $(wildcard install/*)
 	awk -f install/assemble.awk $< >$@
 
 # The rules need no server, so their tests are an ordinary program.
-UNIT_SOURCES = $(wildcard test/unit/*.cpp) src/snapshot/decide.cpp
-build/unit: $(UNIT_SOURCES) $(wildcard src/*.h* src/*/*.h* test/unit/*.h*) build/settings
+UNIT_SOURCES = $(wildcard test/unit/*.cpp src/rules/*.cpp)
+build/unit: $(UNIT_SOURCES) $(wildcard src/rules/*.h) build/settings
 	$(CXX) $(COMMON_CXXFLAGS) -O1 -g $(COPT) -Isrc $(UNIT_SOURCES) -lgtest_main -lgtest -pthread -o $@
 
 unit: build/unit

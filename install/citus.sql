@@ -40,7 +40,7 @@ COMMENT ON FUNCTION scd2_internal.scd2_refuse_in_doubt
     IS 'fails if a prepared transaction has written these shards';
 
 -- A lookup whose planning loads the library is planned too late for Citus to see the table: see
--- src/lookup/shards.h. It becomes a call of this function, which plans it again.
+-- src/citus/planner.h. It becomes a call of this function, which plans it again.
 CREATE FUNCTION scd2_internal.scd2_plan_again(target anyelement, VARIADIC times scd2_time[]) RETURNS SETOF anyelement
     LANGUAGE plpgsql STABLE AS $$
 BEGIN

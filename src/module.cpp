@@ -1,8 +1,8 @@
 // Loading the library, and the casts behind the argument types.
-#include "lookup/inline.h"
-#include "lookup/shards.h"
+#include "citus/citus.h"
+#include "lookup/inline/inline.h"
 #include "pg/time.h"
-#include "snapshot/recent_rows.h"
+#include "snapshot/find/recent_rows.h"
 
 extern "C" {
 #include "utils/guc.h"
@@ -18,7 +18,7 @@ void _PG_init(void) { // NOLINT(bugprone-reserved-identifier)
                              true, PGC_USERSET, 0, nullptr, nullptr, nullptr);
     MarkGUCPrefixReserved("scd2");
     scd2::lookup::install_inlining_hook();
-    scd2::lookup::install_early_inlining_hook();
+    scd2::citus::install();
 }
 
 // Being ours, and not the server's, it loads the library before the query is planned. Citus needs that.

@@ -16,6 +16,12 @@ def pytest_configure():
     enable_test_caching()  # dbt then parses its own macros once, not for every project
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent.name in ("citus", "dbt", "model"):
+            item.add_marker("slow")
+
+
 @pytest.fixture(scope="session")
 def installation():
     """The server that PG_CONFIG names, with this checkout's build."""

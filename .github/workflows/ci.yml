@@ -13,13 +13,14 @@ jobs:
     name: ${{ matrix.command }}
     runs-on: ubuntu-latest
     container: debian:bookworm
-    timeout-minutes: 45
+    timeout-minutes: 90
     strategy:
       fail-fast: false
       matrix:
         command:
           - .ci/run
           - make versions ARGS='--quick 16 17'
+          - make sanitize
           - make distcheck
     steps:
       - name: Install what the actions need

@@ -1,16 +1,14 @@
 // scd2_alter(). Each option is a step that leaves a whole layout behind.
 #include "admin/call.h"
-#include "admin/edits.h"
 #include "admin/new_key.h"
-#include "admin/past_run.h"
 #include "admin/validate.h"
+#include "pg/compat.h"
 #include "pg/transaction.h"
-#include "pg/versions.h"
+#include "runlog/past_run.h"
 #include "table/adopt.h"
-#include "table/extension.h"
+#include "table/cluster.h"
 #include "table/indexes.h"
 #include "table/lock.h"
-#include "table/shards.h"
 
 extern "C" {
 #include "catalog/pg_inherits.h"
@@ -23,11 +21,11 @@ namespace {
 using table::Meta;
 
 // How often each problem occurs. Those that dbt left are tolerated, but no change may add one.
-class Census {
+class ProblemCounts {
 public:
-    Census(const table::History &history, const table::Key &key) {
+    ProblemCounts(const table::History &history, const table::Key &key) {
         MemoryContext context = CurrentMemoryContext;
-        Versions versions(history, key);
+        store::Scan versions(history, key);
         pg::with_new_snapshot([&] {
             find_problems(versions, false, [&](const Problem &problem) {
                 Kind *kind = find(problem.name);
@@ -41,7 +39,7 @@ public:
         });
     }
 
-    void check_no_worse_than(const Census &before, const char *option, const char *table) const {
+    void check_no_worse_than(const ProblemCounts &before, const char *option, const char *table) const {
         for (const Kind &kind : kinds_)
             if (const Kind *known = before.find(kind.name); !known || known->count < kind.count)
                 ereport(ERROR, errcode(sqlstate_of(kind.name)),
@@ -74,7 +72,7 @@ private:
 
 class Alteration {
 public:
-    Alteration(table::History &history, LoggedCall &logged, ResultRows &result)
+    Alteration(table::History &history, LoggedCall &logged, pg::ResultRows &result)
         : history_(history), run_(logged.run), memory_(logged.memory), result_(result) {}
 
     void rename_meta_columns(Jsonb *meta_columns) {
@@ -122,7 +120,7 @@ public:
         table::Key key = history_.key();
         table::drop_open_indexes(history_, key);
         int64 changed = 0;
-        table::portably(history_, [&] {
+        table::cluster().portably(history_, [&] {
             changed = pg::run(pg::fill("UPDATE {table} SET {valid_to} = {end} WHERE {open}",
                                        {{"table", history_.sql},
                                         {"valid_to", history_.meta_sql(Meta::valid_to)},
@@ -170,18 +168,18 @@ public:
 
     void change_key(const char *list, const char *fill_from) {
         const table::Key old_key = history_.key();
-        const Census before(history_, old_key);
+        const ProblemCounts before(history_, old_key);
         int64 filled = 0;
         if (fill_from)
             filled = fill_key_columns(history_, list, fill_from, run_.schema_changes);
         const table::Key key = parse_stored_key(history_, list);
         if (key.same_as(history_.key()))
             return;
-        table::check_distribution(history_, key);
-        Census(history_, key).check_no_worse_than(before, "key", history_.sql);
+        table::cluster().check_key(history_, key);
+        ProblemCounts(history_, key).check_no_worse_than(before, "key", history_.sql);
         table::drop_indexes(history_, old_key);
-        forget_undo_records(history_);
-        memory_.key_types = table::unproven_key;
+        runlog::forget_undo_records(history_);
+        memory_.key_types = runlog::unproven_key;
         reserve_ids(pg::run(psprintf("SELECT pg_catalog.max(%s) FROM %s", history_.meta_sql(Meta::valid_from),
                                      history_.sql))
                         .number(0, 0));
@@ -222,7 +220,7 @@ public:
                                backdate_key);
         if (changed > 0)
             table::adopt(history_, history_.key());
-        result_.add({text_value("first_valid_from"), text_value(psprintf("backdated to %s", text)),
+        result_.add({pg::text_value("first_valid_from"), pg::text_value(psprintf("backdated to %s", text)),
                      pg::nullable(changed)});
         changed_rows += changed;
     }
@@ -243,34 +241,32 @@ private:
     // Refuses an outcome with more problems than before. Store the layout afterwards.
     int64 retime(const char *option, const pg::Columns &columns, Convert convert) {
         const table::Key key = history_.key();
-        const Census before(history_, key);
+        const ProblemCounts before(history_, key);
         std::optional<Timestamp> last_vacated;
-        Edits edits(history_);
-        BoundaryMoves moves(key);
+        store::Edits edits(history_, key, {}, store::Edits::Shards::locked, false);
+        runlog::BoundaryMoves moves(key);
         pg::with_new_snapshot([&] {
-            Versions reader(history_, key);
-            reader.each_key({.addresses = true, .columns = columns}, [&](const TupleTableSlot *,
-                                                                         std::span<Version> versions) {
+            store::Scan reader(history_, key);
+            reader.each_key({.addresses = true, .columns = columns}, [&](std::span<Version> versions) {
                 pg::Vec<Period> old_periods;
                 for (const Version &version : versions)
                     old_periods.push(version.period);
                 for (const Version &version : convert(versions))
                     if (const Period &period = version.period; period.dated)
-                        edits.change(version.address,
-                                     {.start = period.start,
-                                      .end = period.open ? std::nullopt : std::optional(period.end),
-                                      .updated_at = version.updated_at});
+                        edits.change(version, {.end = period.open ? std::nullopt : std::optional(period.end),
+                                               .start = period.start,
+                                               .updated_at = version.updated_at});
                 for (int i = 0; i < old_periods.size(); i++) {
-                    moves.add(reader.key_of(versions[i]), old_periods[i], versions[i].period);
+                    moves.add(versions[i].key, old_periods[i], versions[i].period);
                     if (old_periods[i].start != versions[i].period.start)
                         last_vacated = std::max(last_vacated, std::optional(old_periods[i].start));
                 }
             });
-            edits.apply();
+            store::apply(edits, reader.progress);
         });
-        int64 changed = edits.changed();
+        int64 changed = edits.changed;
         edits.end();
-        Census(history_, key).check_no_worse_than(before, option, history_.sql);
+        ProblemCounts(history_, key).check_no_worse_than(before, option, history_.sql);
         if (changed > 0)
             moves.update_undo_records(history_);
         moves.end();
@@ -304,25 +300,24 @@ private:
     void report(const char *option, const char *from, const char *to, int64 changed) {
         const char *detail = psprintf("from %s to %s", from ? from : "NULL", to ? to : "NULL");
         run_.schema_changes.push(psprintf("changed %s %s", option, detail));
-        result_.add({text_value(option), text_value(detail), pg::nullable(changed)});
+        result_.add({pg::text_value(option), pg::text_value(detail), pg::nullable(changed)});
         changed_rows += changed;
     }
 
     table::History &history_;
-    table::Run &run_;
-    table::Memory &memory_;
-    ResultRows &result_;
+    runlog::Run &run_;
+    runlog::Memory &memory_;
+    pg::ResultRows &result_;
 };
 
-void alter(FunctionCallInfo call, ResultRows &result) {
-    pg::Arguments arguments(call);
-    auto options = table::LayoutOptions::from(arguments, 1, 2);
-    const char *first_valid_from = arguments.text(5);
-    const char *fill_from = arguments.text(6);
+void alter(Call &call) {
+    const auto options = table::LayoutOptions::from(call.arguments);
+    const char *first_valid_from = call.arguments.text("first_valid_from");
+    const char *fill_from = call.arguments.text("fill_from");
     if (fill_from && !options.key)
         ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("fill_from needs a new key"),
                 errhint("Give key too."));
-    table::History history = open_target(arguments, ACL_UPDATE);
+    table::History history = call.open_target(ACL_UPDATE);
     if (!pg::owns_relation(history.relid))
         aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_TABLE, get_rel_name(history.relid));
     check_adopted(history);
@@ -336,8 +331,8 @@ void alter(FunctionCallInfo call, ResultRows &result) {
     LockRelationOid(history.relid, AccessExclusiveLock);
     find_all_inheritors(history.relid, AccessExclusiveLock, nullptr);
 
-    LoggedCall logged("alter", history, call, false);
-    Alteration alteration(history, logged, result);
+    LoggedCall logged("alter", history, call);
+    Alteration alteration(history, logged, *call.result);
     if (options.meta_columns)
         alteration.rename_meta_columns(options.meta_columns);
     if (options.time_zone)
@@ -355,8 +350,5 @@ void alter(FunctionCallInfo call, ResultRows &result) {
 } // namespace scd2::admin
 
 SQL_FUNCTION(scd2_alter) {
-    scd2::table::Extension::current();
-    scd2::admin::ResultRows result(fcinfo);
-    scd2::pg::with_spi([&] { scd2::admin::alter(fcinfo, result); });
-    return 0;
+    return scd2::admin::Call::run(fcinfo, scd2::admin::alter);
 }

@@ -1,20 +1,25 @@
 #include "admin/call.h"
 
+#include "table/extension.h"
 #include "table/lock.h"
 
 namespace scd2::admin {
 
-void check_given(const pg::Arguments &arguments, int position, const char *name) {
-    if (!arguments.value(position))
-        ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("%s cannot be NULL", name));
+Datum Call::run(FunctionCallInfo fcinfo, void (*body)(Call &)) {
+    table::Extension::current();
+    const auto arguments = pg::NamedArguments::of(fcinfo);
+    arguments.required("target");
+    Call call{PG_GETARG_OID(0), arguments, arguments.flag("dry_run"),
+              fcinfo->flinfo->fn_retset ? pg::make<pg::ResultRows>(fcinfo) : nullptr};
+    pg::with_spi([&] { body(call); });
+    return call.value;
 }
 
-table::History open_target(const pg::Arguments &arguments, AclMode rights,
-                           const table::LayoutOptions &options) {
-    check_given(arguments, 0, "target");
-    Oid relid = DatumGetObjectId(arguments.value(0).value_or(0));
-    table::lock_for_writing(relid, rights);
-    table::History history = table::History::describe(relid, options);
+table::History Call::open_target(AclMode rights, const table::LayoutOptions &options) const {
+    if (dry_run)
+        rights = ACL_NO_RIGHTS;
+    table::lock_for_writing(target, rights);
+    table::History history = table::History::describe(target, options);
     // No snapshot here keeps a worker's rows in their places, so nobody else may move them.
     if (history.distribution && rights != ACL_NO_RIGHTS)
         pg::run(psprintf("LOCK TABLE %s IN EXCLUSIVE MODE", history.sql));
@@ -28,12 +33,15 @@ void check_adopted(const table::History &history) {
                 errhint("Take it over with scd2_snapshot() first."));
 }
 
-LoggedCall::LoggedCall(const char *action, table::History &history, FunctionCallInfo call, bool dry_run)
-    : history_(history), dry_run_(dry_run) {
-    run.action = action;
-    run.arguments = table::arguments_of(call);
+const char *describe(const table::History &history, const Period &period) {
+    return psprintf("[%s, %s)", period.dated ? history.scale.text(period.start) : "NULL",
+                    period.open ? "open" : history.scale.text(period.end));
+}
+
+LoggedCall::LoggedCall(const char *action, table::History &history, const Call &call)
+    : run{action, call.arguments.json}, history_(history), dry_run_(call.dry_run) {
     if (history.adopted)
-        memory = table::recall(history, !dry_run);
+        memory = runlog::recall(history, !dry_run_);
     else
         history.layout.id = table::new_layout_id();
 }
@@ -42,19 +50,7 @@ int64 LoggedCall::finish(int64 changed, int64 removed) {
     run.counts.updated = changed;
     run.counts.deleted = removed;
     memory.bookmark = nullptr;
-    return dry_run_ ? 0 : table::record(history_, run, memory);
-}
-
-ResultRows::ResultRows(FunctionCallInfo call) : set_(reinterpret_cast<ReturnSetInfo *>(call->resultinfo)) {
-    InitMaterializedSRF(call, 0);
-    row_ = pg::make_virtual_slot(set_->setDesc);
-}
-
-void ResultRows::add(std::initializer_list<NullableDatum> values) {
-    int column = 0;
-    for (NullableDatum value : values)
-        pg::set(row_, column++, value);
-    tuplestore_puttupleslot(set_->setResult, row_);
+    return dry_run_ ? 0 : runlog::record(history_, run, memory);
 }
 
 } // namespace scd2::admin

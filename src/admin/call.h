@@ -1,50 +1,55 @@
-// What the operating functions share: getting hold of their table, and returning rows.
+// What the operating functions share: their arguments, their table, and their row in the run log.
 #pragma once
 
-#include "table/run_log.h"
+#include "pg/result_rows.h"
+#include "runlog/log.h"
+#include "store/backend.h"
+#include "store/scan.h"
 
 namespace scd2::admin {
 
-// Locks and describes the table that the first argument names. With `rights`, it waits for the run lock.
-table::History open_target(const pg::Arguments &arguments, AclMode rights,
-                           const table::LayoutOptions &options = {});
+using store::Period;
+using store::Version;
+
+// A call of a function whose first argument is the table.
+struct Call {
+    static Datum run(FunctionCallInfo fcinfo, void (*body)(Call &));
+
+    // Locks and describes the table. With `rights`, and unless this is a dry run, it waits for the run lock.
+    table::History open_target(AclMode rights, const table::LayoutOptions &options = {}) const;
+    store::Edits edits(const table::History &history, const table::Key &key,
+                       const pg::Columns &columns = {}) const {
+        return {history, key, columns, store::Edits::Shards::locked, dry_run};
+    }
+
+    Oid target;
+    pg::NamedArguments arguments;
+    bool dry_run;
+    pg::ResultRows *result; // if the function returns a set
+    Datum value = 0;        // otherwise
+};
 
 // Raises 55000 unless the table has a layout.
 void check_adopted(const table::History &history);
 
-// Raises 22023 if the argument is NULL.
-void check_given(const pg::Arguments &arguments, int position, const char *name);
+// "[start, end)"
+const char *describe(const table::History &history, const Period &period);
 
 // A call that changes history, from its start to its row in the run log.
 class LoggedCall {
 public:
     // The table's run lock must be held, except by a dry run, which is not logged.
-    LoggedCall(const char *action, table::History &history, FunctionCallInfo call, bool dry_run);
+    LoggedCall(const char *action, table::History &history, const Call &call);
     // Rows that were changed count as updated, and rows that were removed as deleted.
     // Returns the call's run id.
     int64 finish(int64 changed, int64 removed);
 
-    table::Run run;
-    table::Memory memory;
+    runlog::Run run;
+    runlog::Memory memory;
 
 private:
     const table::History &history_;
     bool dry_run_;
 };
-
-// The rows of a set-returning function. Make it before connecting to SPI.
-class ResultRows {
-public:
-    explicit ResultRows(FunctionCallInfo call);
-    void add(std::initializer_list<NullableDatum> values);
-
-private:
-    ReturnSetInfo *set_;
-    TupleTableSlot *row_;
-};
-
-inline NullableDatum text_value(const char *text) {
-    return text ? pg::present(CStringGetTextDatum(text)) : pg::null_value;
-}
 
 } // namespace scd2::admin

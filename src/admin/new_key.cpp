@@ -1,14 +1,13 @@
 #include "admin/new_key.h"
 
-#include "admin/edits.h"
-#include "admin/versions.h"
+#include "admin/call.h"
 #include "pg/errors.h"
 #include "pg/spi.h"
 #include "pg/transaction.h"
 #include "table/adopt.h"
+#include "table/cluster.h"
 #include "table/evolve.h"
 #include "table/key_reader.h"
-#include "table/shards.h"
 
 extern "C" {
 #include "catalog/namespace.h"
@@ -20,37 +19,34 @@ namespace {
 constexpr const char *fill_hint = "Give fill_from, a table or query that has the columns of both keys.";
 
 pg::Columns columns_new_to(const table::Key &key, const table::Key &old_key) {
-    const pg::Strings old_names =
-        old_key.columns_used().map([&](int column) { return old_key.columns[column].name; });
     pg::Columns columns;
-    for (int column : key.columns_used())
-        if (!pg::contains(old_names, key.columns[column].name))
-            columns.push(key.columns[column]);
+    for (const pg::Column &column : key.inputs())
+        if (pg::find_column(old_key.inputs(), column.name) < 0)
+            columns.push(column);
     return columns;
 }
 
 // The source's rows in order of the table's present key, each with the values of `filled`.
-pg::Sorter read_source(const table::History &history, const char *from, const pg::Columns &filled) {
+exec::Sorter read_source(const table::History &history, const char *from, const pg::Columns &filled) {
     const table::Key key = history.key();
-    pg::Columns columns = key.columns_used().map([&](int column) { return key.columns[column]; });
+    pg::Columns columns = key.inputs();
     columns.append(filled);
     const pg::Strings list = columns.map([](const pg::Column &column) -> const char * {
         return psprintf("%s::%s", quote_identifier(column.name), pg::type_sql(column.type));
     });
     pg::Columns sorted = key.values();
     sorted.append(filled);
-    pg::Sorter rows(sorted, key.size(), maintenance_work_mem / 4);
+    exec::Sorter rows(sorted, key.size(), maintenance_work_mem / 4);
     table::KeyReader key_of(key, columns);
-    table::portably(history, [&] {
+    table::cluster().portably(history, [&] {
         pg::Select(psprintf("SELECT %s FROM %s", pg::join(list), from)).stream([&](TupleTableSlot *slot) {
             slot_getallattrs(slot);
-            pg::Row row;
+            exec::Row row;
             row.point_at(slot->tts_values, slot->tts_isnull);
-            int field = 0;
-            for (NullableDatum part : key_of(row))
-                pg::set(rows.blank(), field++, part);
-            for (int i = columns.size() - filled.size(); i < columns.size(); i++)
-                pg::set(rows.blank(), field++, row[i]);
+            const pg::Values sorted_row = rows.blank();
+            sorted_row.assign(key_of(row), key.size());
+            sorted_row.from(key.size())
+                .assign(pg::Values(slot).from(columns.size() - filled.size()), filled.size());
             rows.add(rows.blank());
         });
     });
@@ -61,13 +57,13 @@ pg::Sorter read_source(const table::History &history, const char *from, const pg
 // Finds each key's values among the sorted rows. Keys must come in order.
 class Matcher {
 public:
-    Matcher(const table::Key &key, const pg::Columns &filled, pg::Sorter rows)
+    Matcher(const table::Key &key, const pg::Columns &filled, exec::Sorter rows)
         : key_(key), equalities_(filled.map([](const pg::Column &column) { return pg::Equality(column); })),
           rows_(rows),
           match_(MakeSingleTupleTableSlot(rows.blank()->tts_tupleDescriptor, &TTSOpsMinimalTuple)) {}
 
     // Null if no row has the key.
-    const TupleTableSlot *find(const TupleTableSlot *key) {
+    const TupleTableSlot *find(pg::Values key) {
         if (!TTS_EMPTY(match_) && rows_.compare(match_, key, key_.size()) == 0)
             return match_;
         ExecClearTuple(match_);
@@ -92,34 +88,32 @@ public:
 private:
     const table::Key &key_;
     pg::Vec<pg::Equality> equalities_;
-    pg::Sorter rows_;
+    exec::Sorter rows_;
     TupleTableSlot *match_;
 };
 
 int64 fill(const table::History &history, const char *from, const pg::Columns &filled) {
     const table::Key key = history.key();
     Matcher source(key, filled, read_source(history, from, filled));
-    Edits edits(history, filled);
+    store::Edits edits(history, key, filled, store::Edits::Shards::locked, false);
     int64 keyless = 0;
     const char *example = nullptr;
     MemoryContext context = CurrentMemoryContext;
-    Versions(history, key)
-        .each_version({.addresses = true, .columns = filled},
-                      [&](const TupleTableSlot *old_key, const Version &version, bool) {
-                          std::span values(version.values, filled.size());
-                          if (std::ranges::none_of(values, &NullableDatum::isnull))
-                              return;
-                          const TupleTableSlot *match = source.find(old_key);
-                          if (!match) {
-                              if (keyless++ == 0)
-                                  example = MemoryContextStrdup(context, key.describe(old_key));
-                              return;
-                          }
-                          for (int i = 0; i < filled.size(); i++)
-                              if (values[i].isnull)
-                                  values[i] = pg::get(match, key.size() + i);
-                          edits.change(version.address, {.values = version.values});
-                      });
+    store::Scan versions(history, key);
+    versions.each_version({.addresses = true, .columns = filled}, [&](const Version &version, bool) {
+        if (std::none_of(version.values.nulls, version.values.nulls + filled.size(), std::identity()))
+            return;
+        const TupleTableSlot *match = source.find(version.key);
+        if (!match) {
+            if (keyless++ == 0)
+                example = MemoryContextStrdup(context, key.describe(version.key));
+            return;
+        }
+        for (int i = 0; i < filled.size(); i++)
+            if (version.values[i].isnull)
+                version.values.set(i, pg::get(match, key.size() + i));
+        edits.change(version, {.values = version.values});
+    });
     source.end();
     if (keyless > 0)
         ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
@@ -128,10 +122,9 @@ int64 fill(const table::History &history, const char *from, const pg::Columns &f
                               static_cast<long long>(keyless), history.sql),
                 errdetail("fill_from has no row for key %s.", example),
                 errhint("Give a query that also has a row for each key that was deleted."));
-    edits.apply();
-    const int64 changed = edits.changed();
+    store::apply(edits, versions.progress);
     edits.end();
-    return changed;
+    return edits.changed;
 }
 
 } // namespace
@@ -167,7 +160,7 @@ int64 fill_key_columns(table::History &history, const char *list, const char *so
 
     // Both keys' columns are made to fit the source, as a run would, so that no value is cut.
     const table::Key old_key = history.key();
-    pg::Columns needed = old_key.columns_used().map([&](int column) { return old_key.columns[column]; });
+    pg::Columns needed = old_key.inputs();
     const pg::Columns added = columns_new_to(table::Key::parse(list, known, "t"), old_key);
     needed.append(added);
     const table::Evolution evolution =

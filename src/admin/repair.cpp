@@ -1,14 +1,15 @@
 // scd2_repair(). docs/operating.md states the rules.
+#include "rules/repair.h"
 #include "admin/call.h"
-#include "admin/edits.h"
 #include "admin/ids.h"
 #include "admin/suspects.h"
 #include "pg/transaction.h"
+#include "store/key_json.h"
+#include "store/version_id.h"
 #include "table/adopt.h"
-#include "table/extension.h"
+#include "table/cluster.h"
 #include "table/guard.h"
 #include "table/lock.h"
-#include "table/version_id.h"
 
 extern "C" {
 #include "commands/defrem.h"
@@ -18,85 +19,10 @@ extern "C" {
 namespace scd2::admin {
 namespace {
 
-// What is to become of one version.
-struct Mend {
-    Address address;
-    std::optional<Timestamp> updated_at;
-    Period stored;
-    Period mended;
-    const char *removal; // why it goes, if it does
+struct Mend : rules::Mend {
+    store::Address address;
     bool start_was_anothers = false;
 };
-
-Mend examine(const Version &version, bool null_key) {
-    Mend mend{version.address, version.updated_at, version.period, version.period, nullptr};
-    if (!mend.mended.dated && version.updated_at) {
-        mend.mended.start = *version.updated_at;
-        mend.mended.dated = true;
-    }
-    if (null_key)
-        mend.removal = "it has no key";
-    else if (!mend.mended.dated)
-        mend.removal = "it has no start";
-    else if (!mend.mended.is_sound())
-        mend.removal = "it does not start before it ends";
-    return mend;
-}
-
-// Of versions with one start, the first in this order keeps it: the shortest, the newest, the last stored.
-bool precedes(const Mend *a, const Mend *b) {
-    return std::tuple(a->mended.start, a->mended.end, b->updated_at, b->address.position()) <
-           std::tuple(b->mended.start, b->mended.end, a->updated_at, a->address.position());
-}
-
-// Lets a version that has lost its start keep what is left of its period after all that start within it.
-void place_in_rest(Mend &mend, pg::Vec<Mend *> &placed) {
-    auto start_of = [](const Mend *other) { return other->mended.start; };
-    int position = std::ranges::lower_bound(placed, mend.mended.end, {}, start_of) - placed.begin();
-    Timestamp free_from = position > 0 ? placed[position - 1]->mended.end : DT_NOBEGIN;
-    if (free_from >= mend.mended.end) {
-        mend.removal = "another version holds its period";
-        return;
-    }
-    mend.mended.start = std::max(mend.mended.start, free_from);
-    placed.push(&mend);
-    std::rotate(placed.begin() + position, placed.end() - 1, placed.end());
-}
-
-// Gives the versions, each of which is sound by itself, periods that do not overlap.
-void separate(pg::Vec<Mend *> &mends) {
-    std::ranges::sort(mends, precedes);
-    // The key is live, so its newest open version must stay open even if a closed one starts later.
-    Timestamp current_start = DT_NOBEGIN;
-    for (const Mend *mend : mends)
-        if (mend->mended.open)
-            current_start = mend->mended.start;
-
-    pg::Vec<Mend *> placed;
-    pg::Vec<Mend *> displaced;
-    for (Mend *mend : mends) {
-        Period &period = mend->mended;
-        Period *previous = placed.empty() ? nullptr : &placed[placed.size() - 1]->mended;
-        bool overtaken = period.open && period.start == current_start &&
-                         mends[mends.size() - 1]->mended.start > period.start;
-        if (overtaken || (previous && previous->start == period.start)) {
-            displaced.push(mend);
-            continue;
-        }
-        if (previous && previous->end > period.start) {
-            previous->end = period.start;
-            previous->open = false;
-        }
-        placed.push(mend);
-    }
-    std::ranges::sort(displaced, [](const Mend *a, const Mend *b) {
-        if (a->mended.end != b->mended.end)
-            return a->mended.end < b->mended.end;
-        return a->mended.start != b->mended.start ? a->mended.start > b->mended.start : precedes(a, b);
-    });
-    for (Mend *mend : displaced)
-        place_in_rest(*mend, placed);
-}
 
 // A free name beside the table. Each repair has its own, so its columns are always the table's.
 const char *name_for_copies(Oid relid) {
@@ -109,8 +35,8 @@ const char *name_for_copies(Oid relid) {
 void create_table_for_copies(const table::History &history, const char *name) {
     pg::run(psprintf("CREATE TABLE %s AS TABLE %s WITH NO DATA", name, history.sql));
     if (history.distribution)
-        citus::join_distributed_schema(
-            DatumGetObjectId(DirectFunctionCall1(regclassin, CStringGetDatum(name))));
+        table::cluster().place_new_table(
+            DatumGetObjectId(DirectFunctionCall1(regclassin, CStringGetDatum(name))), {}, nullptr);
     // Under a publication of all tables, nobody could otherwise be erased from it.
     pg::run(psprintf("ALTER TABLE %s REPLICA IDENTITY FULL", name));
     pg::with_fixed_settings([&] {
@@ -131,26 +57,24 @@ void create_table_for_copies(const table::History &history, const char *name) {
 
 class Repair {
 public:
-    Repair(Versions &versions, ResultRows &result, const char *copies)
-        : edits(versions.history), versions_(versions), result_(result), copies_(copies),
+    Repair(store::Scan &versions, store::Edits &edits, pg::ResultRows &result)
+        : versions_(versions), edits_(edits), result_(result), json_(versions.key),
           id_of_(versions.key.values(), versions.history.scale.type,
                  versions.history.layout.ids_reserved_until),
           ids_(versions.key), names_(name_columns(versions.key), work_mem) {}
 
     void plan() {
         versions_.each_version({.keys = find_suspects(versions_, false), .addresses = true},
-                               [&](const TupleTableSlot *key, const Version &version, bool last) {
-                                   add(key, version);
+                               [&](const Version &version, bool last) {
+                                   add(version);
                                    if (last)
-                                       mend_periods();
+                                       mend_periods(version.key.are_null(versions_.key.size()));
                                });
         names_.end();
-        ids_.each([&](NullableDatum id, bool repeated, const TupleTableSlot *key, const Mend &mend) {
+        ids_.each([&](NullableDatum id, bool repeated, pg::Values key, const Mend &mend) {
             keep(key, mend, id, repeated);
         });
     }
-
-    Edits edits;
 
 private:
     static pg::Columns name_columns(const table::Key &key) {
@@ -160,25 +84,27 @@ private:
     }
 
     // A key may have millions of versions, so only their periods stay in memory.
-    void add(const TupleTableSlot *key, const Version &version) {
-        mends_.push(examine(version, versions_.is_null(key)));
-        for (int i = 0; i < versions_.key.size(); i++)
-            pg::set(names_.blank(), i, pg::get(key, i));
+    void add(const Version &version) {
+        const store::Address &address = version.address;
+        mends_.push({{version.period,
+                      version.updated_at,
+                      {address.partition, ItemPointerGetBlockNumber(&address.row), address.row.ip_posid}},
+                     address});
+        pg::Values(names_.blank()).assign(version.key, versions_.key.size());
         pg::set(names_.blank(), versions_.key.size(), version.id);
         names_.add(names_.blank());
     }
 
-    void mend_periods() {
-        pg::Vec<Mend *> sound;
-        for (Mend &mend : mends_)
-            if (!mend.removal)
-                sound.push(&mend);
-        separate(sound);
+    void mend_periods(bool null_key) {
+        const size_t count = mends_.size();
+        std::span pointers(pg::allocate<rules::Mend *>(3 * count), 3 * count);
+        std::ranges::transform(mends_, pointers.begin(), [](Mend &mend) { return &mend; });
+        rules::repair(pointers.first(count), null_key, pointers.subspan(count));
         // A version that moves keeps its id, which may be the usual one of a version that needs another.
         pg::Vec<Timestamp> vacated;
-        for (const Mend *mend : sound)
-            if (mend->stored.dated && moves(*mend))
-                vacated.push(mend->stored.start);
+        for (const Mend &mend : mends_)
+            if (!mend.removal && mend.stored.dated && mend.moves())
+                vacated.push(mend.stored.start);
         std::ranges::sort(vacated);
         for (Mend &mend : mends_)
             scratch_.use([&] {
@@ -191,22 +117,22 @@ private:
     }
 
     // `name` is the version's key and id.
-    void settle(const Mend &mend, const TupleTableSlot *name) {
+    void settle(const Mend &mend, pg::Values name) {
         if (mend.removal) {
-            edits.remove(mend.address);
+            edits_.remove({.address = mend.address});
             return report("remove", name, mend, psprintf("is removed: %s", mend.removal));
         }
         if (mend.mended != mend.stored)
-            report(moves(mend)        ? "move_start"
+            report(mend.moves()       ? "move_start"
                    : mend.stored.open ? "close"
                                       : "shorten",
-                   name, mend, psprintf("becomes %s", versions_.describe(mend.mended)));
-        ids_.add(pg::get(name, versions_.key.size()), name, mend, moves(mend));
+                   name, mend, psprintf("becomes %s", describe(versions_.history, mend.mended)));
+        ids_.add(name[versions_.key.size()], name, mend, mend.moves());
     }
 
-    void keep(const TupleTableSlot *key, const Mend &mend, NullableDatum id, bool repeated) {
-        Edits::Change change;
-        if (moves(mend))
+    void keep(pg::Values key, const Mend &mend, NullableDatum id, bool repeated) {
+        store::Change change;
+        if (mend.moves())
             change.start = mend.mended.start;
         if (id.isnull || repeated) {
             Datum right = id_of_(key, mend.mended.start);
@@ -218,39 +144,37 @@ private:
         if (mend.mended.end != mend.stored.end)
             change.end = mend.mended.end;
         if (change.id || change.start || change.end)
-            edits.change(mend.address, change);
+            edits_.change({.address = mend.address}, change);
     }
 
-    static bool moves(const Mend &mend) {
-        return !mend.stored.dated || mend.mended.start != mend.stored.start;
+    void report(const char *action, pg::Values key, const Mend &mend, const char *fate) {
+        result_.add(
+            {pg::text_value(action), json_(key),
+             pg::text_value(psprintf("version %s %s", describe(versions_.history, mend.stored), fate)),
+             pg::text_value(edits_.copy_into)});
     }
 
-    void report(const char *action, const TupleTableSlot *key, const Mend &mend, const char *fate) {
-        result_.add({text_value(action), versions_.json(key),
-                     text_value(psprintf("version %s %s", versions_.describe(mend.stored), fate)),
-                     text_value(copies_)});
-    }
-
-    Versions &versions_;
-    ResultRows &result_;
-    const char *copies_;
-    table::VersionId id_of_;
+    store::Scan &versions_;
+    store::Edits &edits_;
+    pg::ResultRows &result_;
+    store::KeyJson json_;
+    store::VersionId id_of_;
     IdSorter<Mend> ids_;
     pg::Vec<Mend> mends_; // of the key in hand
-    pg::Spool names_;
+    exec::Spool names_;
     pg::Scratch scratch_;
 };
 
 // By a wrong key, sound versions look like faults.
-void check_key_is_real(const table::History &history, const table::Key &key, const Edits &edits,
+void check_key_is_real(const table::History &history, const table::Key &key, const store::Edits &edits,
                        table::Guard &guard) {
     auto has_more_than = [&](int64 rows) {
         return pg::run(psprintf("SELECT FROM %s OFFSET $1 LIMIT 1", history.sql), {rows}).count > 0;
     };
-    if (edits.removed() > 0 && !has_more_than(edits.removed()))
+    if (edits.removed > 0 && !has_more_than(edits.removed))
         return guard.trip(psprintf("the repair would remove every version of %s", history.sql),
                           "Check the key and the meta columns.");
-    if ((history.adopted && edits.changed() + edits.removed() == 0) || !has_more_than(table::least_keys - 1))
+    if ((history.adopted && edits.changed + edits.removed == 0) || !has_more_than(table::least_keys - 1))
         return;
     for (int column : key.columns_used())
         if (const char *name = key.columns[column].name; !table::has_values(history.sql, name))
@@ -258,42 +182,34 @@ void check_key_is_real(const table::History &history, const table::Key &key, con
                               "Check the key.");
 }
 
-void repair(FunctionCallInfo call, ResultRows &result) {
-    pg::Arguments arguments(call);
-    bool dry_run = arguments.flag(2);
-    auto options = table::LayoutOptions::from(arguments, 1, 3);
-    table::History history =
-        open_target(arguments, dry_run ? ACL_NO_RIGHTS : ACL_UPDATE | ACL_DELETE, options);
+void repair(Call &call) {
+    const auto options = table::LayoutOptions::from(call.arguments);
+    table::History history = call.open_target(ACL_UPDATE | ACL_DELETE, options);
     table::check_sees_all_rows(history.relid);
-    LoggedCall logged("repair", history, call, dry_run);
-    table::Key key = history.key(options.key);
-    const char *copies = dry_run ? nullptr : name_for_copies(history.relid);
+    LoggedCall logged("repair", history, call);
+    const table::Key key = history.key(options.key);
+    store::Edits edits = call.edits(history, key);
+    edits.copy_into = call.dry_run ? nullptr : name_for_copies(history.relid);
 
     pg::with_new_snapshot([&] {
-        Versions versions(history, key);
-        Repair repair(versions, result, copies);
-        repair.plan();
-        Edits &edits = repair.edits;
-        table::Guard guard{arguments.flag(6), dry_run};
+        store::Scan versions(history, key);
+        Repair(versions, edits, *call.result).plan();
+        table::Guard guard{call.arguments.flag("force"), call.dry_run};
         check_key_is_real(history, key, edits, guard);
         if (guard.was_forced)
             logged.run.alerts.push("forced");
-        if (!dry_run && edits.changed() + edits.removed() > 0) {
-            create_table_for_copies(history, copies);
-            edits.copy_into(copies);
-            edits.apply();
+        if (!call.dry_run && edits.changed + edits.removed > 0) {
+            create_table_for_copies(history, edits.copy_into);
+            store::apply(edits, versions.progress);
         }
-        logged.finish(edits.changed(), edits.removed());
-        edits.end();
+        logged.finish(edits.changed, edits.removed);
     });
+    edits.end();
 }
 
 } // namespace
 } // namespace scd2::admin
 
 SQL_FUNCTION(scd2_repair) {
-    scd2::table::Extension::current();
-    scd2::admin::ResultRows result(fcinfo);
-    scd2::pg::with_spi([&] { scd2::admin::repair(fcinfo, result); });
-    return 0;
+    return scd2::admin::Call::run(fcinfo, scd2::admin::repair);
 }

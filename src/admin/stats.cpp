@@ -1,8 +1,7 @@
 // scd2_stats().
 #include "admin/call.h"
-#include "admin/versions.h"
 #include "pg/transaction.h"
-#include "table/extension.h"
+#include "store/key_json.h"
 
 #include <cmath>
 
@@ -62,16 +61,14 @@ Datum json_string(const char *text) {
 
 class Statistics {
 public:
-    explicit Statistics(Versions &versions)
-        : versions_(versions), columns_(versions.history.columns()),
+    explicit Statistics(store::Scan &versions)
+        : json_(versions.key), columns_(versions.history.columns()),
           equalities_(columns_.map([](const pg::Column &column) { return pg::Equality(column); })),
           changes_(pg::allocate<int64>(columns_.size())) {
-        versions.each_key({.columns = columns_}, [&](const TupleTableSlot *key, std::span<Version> of_key) {
-            count_key(key, of_key);
-        });
+        versions.each_key({.columns = columns_}, [&](std::span<Version> of_key) { count_key(of_key); });
     }
 
-    void report(ResultRows &result) const {
+    void report(pg::ResultRows &result) const {
         Ranking columns;
         for (int i = 0; i < columns_.size(); i++)
             if (columns.admits(changes_[i]))
@@ -82,11 +79,11 @@ public:
     }
 
 private:
-    void count_key(const TupleTableSlot *key, std::span<Version> versions) {
+    void count_key(std::span<Version> versions) {
         rows_ += versions.size();
         keys_++;
         if (busiest_keys_.admits(versions.size()))
-            busiest_keys_.add(versions_.json(key).value, versions.size());
+            busiest_keys_.add(json_(versions[0].key).value, versions.size());
         const Version *previous = nullptr;
         for (const Version &version : versions) {
             if (!version.tombstone) {
@@ -115,7 +112,7 @@ private:
         return pg::present(DirectFunctionCall1(interval_justify_hours, IntervalPGetDatum(average)));
     }
 
-    Versions &versions_;
+    store::KeyJson json_;
     pg::Columns columns_;
     pg::Vec<pg::Equality> equalities_;
     int64 *changes_;
@@ -127,20 +124,17 @@ private:
     long double lifetimes_ = 0;
 };
 
+void stats(Call &call) {
+    const auto options = table::LayoutOptions::from(call.arguments);
+    const table::History history = call.open_target(ACL_NO_RIGHTS, options);
+    const table::Key key = history.key(options.key);
+    store::Scan versions(history, key);
+    pg::with_new_snapshot([&] { Statistics(versions).report(*call.result); });
+}
+
 } // namespace
 } // namespace scd2::admin
 
 SQL_FUNCTION(scd2_stats) {
-    using namespace scd2;
-    table::Extension::current();
-    pg::Arguments arguments(fcinfo);
-    admin::ResultRows result(fcinfo);
-    pg::with_spi([&] {
-        auto options = table::LayoutOptions::from(arguments, 1, 2);
-        table::History history = admin::open_target(arguments, ACL_NO_RIGHTS, options);
-        table::Key key = history.key(options.key);
-        admin::Versions versions(history, key);
-        pg::with_new_snapshot([&] { admin::Statistics(versions).report(result); });
-    });
-    return 0;
+    return scd2::admin::Call::run(fcinfo, scd2::admin::stats);
 }

@@ -1,127 +1,74 @@
 #include "admin/suspects.h"
 
-#include <xxhash.h>
+#include "exec/byte_sort.h"
 
 extern "C" {
-#include "utils/logtape.h"
+#include "port/pg_bswap.h"
 }
 
 namespace scd2::admin {
 namespace {
 
-// Entries, dealt by their hash into buckets that are small enough to sort quickly. A bucket that outgrows
-// one block goes on to a temporary file.
-template <class Entry>
-class Buckets {
+// Sorts entries by their hash and then their time.
+class Entries {
 public:
+    struct Entry {
+        uint64 hash;
+        uint64 other;
+        Timestamp time = 0;
+    };
+
     void add(const Entry &entry) {
-        Bucket &bucket = buckets_[entry.hash % bucket_count];
-        bucket.block[bucket.size++ % block_size] = entry;
-        if (bucket.size % block_size == 0)
-            spill(bucket);
+        const std::array order{entry.hash, pg_hton64(entry.time ^ PG_INT64_MIN)};
+        sort_.add({reinterpret_cast<const char *>(&order), sizeof order},
+                  {reinterpret_cast<const char *>(&entry), sizeof entry});
     }
 
-    // Calls `handler` for each entry and the one that sorts after it, if their hashes are equal.
+    // Calls `handler` for each entry and the next, if their hashes are equal.
     template <class Handler>
     void each_pair(Handler handler) {
-        for (const Bucket &bucket : std::span(buckets_, bucket_count)) {
-            CHECK_FOR_INTERRUPTS();
-            Entry *entries = load(bucket);
-            std::sort(entries, entries + bucket.size);
-            for (size_t i = 1; i < bucket.size; i++)
-                if (entries[i - 1].hash == entries[i].hash)
-                    handler(entries[i - 1], entries[i]);
-            pfree(entries);
+        std::optional<Entry> previous;
+        for (sort_.start(); std::optional<std::string_view> bytes = sort_.next();) {
+            const Entry &entry = *reinterpret_cast<const Entry *>(bytes->data());
+            if (previous && previous->hash == entry.hash)
+                handler(*previous, entry);
+            previous = entry;
         }
-        pfree(buckets_);
-        if (tapes_)
-            LogicalTapeSetClose(tapes_);
+        sort_.end();
     }
 
 private:
-    static constexpr size_t bucket_count = 256;
-    static constexpr size_t block_size = 256;
-
-    struct Bucket {
-        std::array<Entry, block_size> block;
-        size_t size;
-        LogicalTape *tape;
-    };
-
-    void spill(Bucket &bucket) {
-        MemoryContext outer = MemoryContextSwitchTo(context_);
-        if (!tapes_)
-            tapes_ = LogicalTapeSetCreate(false, nullptr, -1);
-        if (!bucket.tape)
-            bucket.tape = LogicalTapeCreate(tapes_);
-        LogicalTapeWrite(bucket.tape, bucket.block.data(), sizeof bucket.block);
-        MemoryContextSwitchTo(outer);
-    }
-
-    static Entry *load(const Bucket &bucket) {
-        auto *entries = pg::allocate<Entry>(bucket.size);
-        size_t held = bucket.size % block_size;
-        std::copy_n(bucket.block.begin(), held, entries);
-        if (bucket.tape) {
-            LogicalTapeRewindForRead(bucket.tape, BLCKSZ);
-            LogicalTapeRead(bucket.tape, entries + held, (bucket.size - held) * sizeof(Entry));
-            LogicalTapeClose(bucket.tape);
-        }
-        return entries;
-    }
-
-    MemoryContext context_ = CurrentMemoryContext;
-    Bucket *buckets_ = pg::allocate<Bucket>(bucket_count);
-    LogicalTapeSet *tapes_ = nullptr;
+    exec::ByteSort sort_{maintenance_work_mem / 4};
 };
-
-struct KeyPeriod {
-    uint64 hash;
-    Timestamp start;
-    Timestamp end;
-
-    bool operator<(const KeyPeriod &other) const {
-        return hash != other.hash ? hash < other.hash : start < other.start;
-    }
-};
-
-struct IdKey {
-    uint64 hash;
-    uint64 key;
-
-    bool operator<(const IdKey &other) const { return hash < other.hash; }
-};
-
-uint64 hash_text(Datum value) {
-    std::string_view bytes = pg::view_of(value);
-    return XXH3_64bits(bytes.data(), bytes.size());
-}
 
 } // namespace
 
-const KeySet *find_suspects(Versions &versions, bool gaps) {
-    if (!versions.hash_tells_keys_apart())
+const store::KeySet *find_suspects(store::Scan &versions, bool gaps) {
+    if (!versions.hash.tells_keys_apart())
         return nullptr;
     // If more keys than this are faulty, some sound ones are examined needlessly.
     constexpr int64 expected_suspects = 2'000'000;
-    auto *suspects = pg::make<KeySet>(expected_suspects);
-    Buckets<KeyPeriod> periods;
-    Buckets<IdKey> ids;
-    versions.skim([&](const TupleTableSlot *key, const Period &period, NullableDatum id) {
-        uint64 hash = versions.hash(key);
-        if (!period.is_sound() || id.isnull || versions.is_null(key))
+    auto *suspects = pg::make<store::KeySet>(expected_suspects);
+    Entries periods; // a key, a version's end and its start
+    Entries ids;     // an id and its key
+    versions.skim([&](pg::Values key, const Period &period, NullableDatum id) {
+        const uint64 hash = versions.hash(key);
+        if (!period.is_sound() || id.isnull || key.are_null(versions.key.size()))
             suspects->add(hash);
-        periods.add({hash, period.start, period.end});
-        if (!id.isnull)
-            ids.add({hash_text(id.value), hash});
+        periods.add({hash, static_cast<uint64>(period.end), period.start});
+        if (!id.isnull) {
+            const std::string_view bytes = pg::view_of(id.value);
+            ids.add({XXH3_64bits(bytes.data(), bytes.size()), hash});
+        }
     });
-    periods.each_pair([&](const KeyPeriod &earlier, const KeyPeriod &later) {
-        if (earlier.end > later.start || (gaps && earlier.end < later.start))
+    periods.each_pair([&](const Entries::Entry &earlier, const Entries::Entry &later) {
+        if (const auto end = static_cast<Timestamp>(earlier.other);
+            end > later.time || (gaps && end < later.time))
             suspects->add(later.hash);
     });
-    ids.each_pair([&](const IdKey &one, const IdKey &other) {
-        suspects->add(one.key);
-        suspects->add(other.key);
+    ids.each_pair([&](const Entries::Entry &one, const Entries::Entry &next) {
+        suspects->add(one.other);
+        suspects->add(next.other);
     });
     return suspects;
 }

@@ -4,7 +4,7 @@
 #include "admin/ids.h"
 #include "admin/suspects.h"
 #include "pg/transaction.h"
-#include "table/extension.h"
+#include "store/key_json.h"
 #include "table/lock.h"
 
 namespace scd2::admin {
@@ -12,10 +12,10 @@ namespace {
 
 using Report = pg::Callback<void(const char *problem, const char *detail)>;
 
-void check_version(const Versions &reader, const Version &version, bool null_key, Report report) {
+void check_version(const table::History &history, const Version &version, bool null_key, Report report) {
     const Period &period = version.period;
     auto complain = [&](const char *problem, const char *complaint) {
-        report(problem, psprintf("version %s %s", reader.describe(period), complaint));
+        report(problem, psprintf("version %s %s", describe(history, period), complaint));
     };
     if (null_key)
         complain("null_key", "has no key");
@@ -32,13 +32,13 @@ void check_version(const Versions &reader, const Version &version, bool null_key
 // Follows one key's versions, in order.
 class TimelineCheck {
 public:
-    void add(const Versions &reader, const Period &period, bool gaps, Report report) {
+    void add(const table::History &history, const Period &period, bool gaps, Report report) {
         open_ += period.open;
         if (!period.is_sound())
             return;
         auto relate = [&](const char *problem, const char *relation) {
-            report(problem, psprintf("version %s %s %s", reader.describe(period), relation,
-                                     reader.describe(longest_)));
+            report(problem, psprintf("version %s %s %s", describe(history, period), relation,
+                                     describe(history, longest_)));
         };
         // That two open versions overlap is said once, at the end.
         if (longest_.dated && period.start < longest_.end && !(period.open && longest_.open))
@@ -56,51 +56,51 @@ public:
 
 private:
     int64 open_ = 0;
-    Period longest_{}; // of those so far, the one that ends last
+    Period longest_{.dated = false}; // of those so far, the one that ends last
 };
 
 } // namespace
 
-void find_problems(Versions &versions, bool gaps, pg::Callback<void(const Problem &)> report) {
+void find_problems(store::Scan &versions, bool gaps, pg::Callback<void(const Problem &)> report) {
     IdSorter<Period> ids(versions.key);
     TimelineCheck timeline;
-    auto check = [&](const TupleTableSlot *key, const Version &version, bool last) {
+    auto check = [&](const Version &version, bool last) {
+        const pg::Values key = version.key;
+        const bool null_key = key.are_null(versions.key.size());
         auto report_here = [&](const char *problem, const char *detail) { report({problem, key, detail}); };
-        check_version(versions, version, versions.is_null(key), report_here);
+        check_version(versions.history, version, null_key, report_here);
         ids.add(version.id, key, version.period);
-        if (!versions.is_null(key))
-            timeline.add(versions, version.period, gaps, report_here);
+        if (!null_key)
+            timeline.add(versions.history, version.period, gaps, report_here);
         if (last)
             std::exchange(timeline, {}).finish(report_here);
     };
     versions.each_version({.keys = find_suspects(versions, gaps)}, check);
-    ids.each([&](NullableDatum id, bool repeated, const TupleTableSlot *key, Period period) {
+    ids.each([&](NullableDatum id, bool repeated, pg::Values key, Period period) {
         if (repeated)
             report({"duplicate_id", key,
-                    psprintf("version %s shares the id %s", versions.describe(period),
+                    psprintf("version %s shares the id %s", describe(versions.history, period),
                              pg::string_of(id.value))});
+    });
+}
+
+static void validate(Call &call) {
+    const auto options = table::LayoutOptions::from(call.arguments);
+    const table::History history = call.open_target(ACL_NO_RIGHTS, options);
+    table::check_sees_all_rows(history.relid);
+    const table::Key key = history.key(options.key);
+    const store::KeyJson json(key);
+    store::Scan versions(history, key);
+    pg::with_new_snapshot([&] {
+        find_problems(versions, call.arguments.flag("gaps"), [&](const Problem &problem) {
+            call.result->add(
+                {pg::text_value(problem.name), json(problem.key), pg::text_value(problem.detail)});
+        });
     });
 }
 
 } // namespace scd2::admin
 
 SQL_FUNCTION(scd2_validate) {
-    using namespace scd2;
-    table::Extension::current();
-    pg::Arguments arguments(fcinfo);
-    admin::ResultRows result(fcinfo);
-    pg::with_spi([&] {
-        auto options = table::LayoutOptions::from(arguments, 1, 3);
-        table::History history = admin::open_target(arguments, ACL_NO_RIGHTS, options);
-        table::check_sees_all_rows(history.relid);
-        table::Key key = history.key(options.key);
-        admin::Versions versions(history, key);
-        pg::with_new_snapshot([&] {
-            admin::find_problems(versions, arguments.flag(2), [&](const admin::Problem &problem) {
-                result.add({admin::text_value(problem.name), versions.json(problem.key),
-                            admin::text_value(problem.detail)});
-            });
-        });
-    });
-    return 0;
+    return scd2::admin::Call::run(fcinfo, scd2::admin::validate);
 }

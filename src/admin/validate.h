@@ -1,17 +1,17 @@
 // Checking a history table against its invariants.
 #pragma once
 
-#include "admin/versions.h"
+#include "admin/call.h"
 
 namespace scd2::admin {
 
 struct Problem {
     const char *name;
-    const TupleTableSlot *key;
+    pg::Values key;
     const char *detail;
 };
 
 // Reports problems in order of their key, and repeated ids last.
-void find_problems(Versions &versions, bool gaps, pg::Callback<void(const Problem &)> report);
+void find_problems(store::Scan &versions, bool gaps, pg::Callback<void(const Problem &)> report);
 
 } // namespace scd2::admin

@@ -1,8 +1,8 @@
 #include "citus/callers_text.h"
 
 #include "citus/catalog.h"
+#include "pg/compat.h"
 #include "pg/transaction.h"
-#include "pg/versions.h"
 
 extern "C" {
 #include "optimizer/optimizer.h"

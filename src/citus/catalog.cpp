@@ -85,8 +85,8 @@ bool is_installed() {
     return OidIsValid(catalog_relation("pg_dist_partition"));
 }
 
-std::optional<Distribution> distribution_of(Oid relid) {
-    std::optional<Distribution> distribution;
+std::optional<table::Distribution> distribution_of(Oid relid) {
+    std::optional<table::Distribution> distribution;
     each_row("pg_dist_partition", "pg_dist_partition_logical_relid_index", "logicalrelid", F_OIDEQ,
              ObjectIdGetDatum(relid), [&](const CatalogRow &row) {
                  distribution = {nullptr, DatumGetChar(row["partmethod"]) == 'h',
@@ -123,7 +123,7 @@ SQL_FUNCTION(scd2_shard_id) {
 }
 
 void distribute(Oid relid, const char *column, Oid partner) {
-    std::optional<Distribution> partners = distribution_of(partner);
+    std::optional<table::Distribution> partners = distribution_of(partner);
     bool alike =
         partners && type_and_collation(relid, column) == type_and_collation(partner, partners->column);
     auto create = [&] {

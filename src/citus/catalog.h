@@ -1,21 +1,14 @@
 // What Citus knows about a table. It is read from Citus's catalogs, so none of its headers are needed.
 #pragma once
 
-#include "pg/text.h"
+#include "table/history.h"
 
 namespace scd2::citus {
-
-// A table whose rows lie in shards. The relation on this server is an empty shell.
-struct Distribution {
-    const char *column; // null if there is only one shard, as in a reference table
-    bool hashed;
-    bool replicated; // each row has copies, which lie at different places in their shards
-};
 
 bool is_installed();
 
 // Nothing for an ordinary table. The relation must be locked.
-std::optional<Distribution> distribution_of(Oid relid);
+std::optional<table::Distribution> distribution_of(Oid relid);
 
 // The transactions that put the relation's shards where they are now.
 pg::Vec<TransactionId> placement_writers(Oid relid);

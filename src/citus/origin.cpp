@@ -137,7 +137,7 @@ pg::Vec<Origin> origins_of(const char *query_sql) {
 }
 
 bool is_sharded_on(const Origin &origin) {
-    std::optional<Distribution> distribution = distribution_of(origin.relid);
+    std::optional<table::Distribution> distribution = distribution_of(origin.relid);
     return distribution && distribution->hashed &&
            get_attnum(origin.relid, distribution->column) == origin.column;
 }

@@ -3,8 +3,8 @@
 #include "citus/catalog.h"
 #include "citus/placement.h"
 #include "citus/statements.h"
+#include "pg/compat.h"
 #include "pg/settings.h"
-#include "pg/versions.h"
 
 extern "C" {
 #include "mb/pg_wchar.h"

@@ -19,7 +19,7 @@ namespace {
 constexpr size_t batch_bytes = size_t{16} * 1024 * 1024;
 
 // The statement gets a batch as $1.
-void each_batch(pg::Spool &rows, const char *name, const char *statement,
+void each_batch(exec::Spool &rows, const char *name, const char *statement,
                 pg::Callback<void(const char *sql, Datum batch)> run) {
     TupleDesc columns = rows.blank()->tts_tupleDescriptor;
     const char *sql =
@@ -105,7 +105,7 @@ bool runs_shard_by_shard(const pg::Select &query) {
            (strstr(plan, ":subqueryPushdown true") || !strstr(plan, "intermediate_result"));
 }
 
-int64 run_over(pg::Spool &rows, const char *name, const char *statement) {
+int64 run_over(exec::Spool &rows, const char *name, const char *statement) {
     int64 written = 0;
     each_batch(rows, name, statement, [&](const char *sql, Datum batch) {
         written += pg::run(sql, {{TEXTARRAYOID, batch}}).count;
@@ -113,7 +113,7 @@ int64 run_over(pg::Spool &rows, const char *name, const char *statement) {
     return written;
 }
 
-void stream_over(pg::Spool &rows, const char *name, const char *query, pg::RowHandler handler) {
+void stream_over(exec::Spool &rows, const char *name, const char *query, pg::RowHandler handler) {
     each_batch(rows, name, query, [&](const char *sql, Datum batch) {
         pg::Select(sql, list_make1(makeConst(TEXTARRAYOID, -1, InvalidOid, -1, batch, false, false)))
             .stream(handler);

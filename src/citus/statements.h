@@ -2,8 +2,8 @@
 #pragma once
 
 #include "citus/settings.h"
+#include "exec/spool.h"
 #include "pg/spi.h"
-#include "pg/spool.h"
 
 namespace scd2::citus {
 
@@ -19,7 +19,7 @@ bool runs_shard_by_shard(const pg::Select &query);
 
 // Workers cannot read a spool. These run the statement with its rows as the table `name`, once for each
 // batch of them, and with fixed settings. The first returns the number of rows written.
-int64 run_over(pg::Spool &rows, const char *name, const char *statement);
-void stream_over(pg::Spool &rows, const char *name, const char *query, pg::RowHandler handler);
+int64 run_over(exec::Spool &rows, const char *name, const char *statement);
+void stream_over(exec::Spool &rows, const char *name, const char *query, pg::RowHandler handler);
 
 } // namespace scd2::citus

@@ -1,12 +1,12 @@
 // scd2_lookup() and scd2_history(): one key's row at a moment, and its whole life.
+#include "lookup/diff/change_finder.h"
+#include "lookup/diff/ordered.h"
 #include "lookup/key_argument.h"
 #include "lookup/key_sql.h"
-#include "lookup/ordered.h"
-#include "lookup/period.h"
 #include "lookup/stale.h"
 #include "lookup/stream.h"
-#include "lookup/timeline.h"
-#include "table/shards.h"
+#include "lookup/validity.h"
+#include "table/cluster.h"
 
 extern "C" {
 #include "utils/datum.h"
@@ -18,9 +18,9 @@ namespace {
 using Parameters = pg::Vec<pg::Parameter>;
 using MakeSelect = pg::Callback<pg::Select(const char *matches_key, List *trees)>;
 
-const char *matches_key_sql(const Source &source, const Parameters &parameters) {
-    const table::Key &key = source.key();
-    const pg::Strings parts = key_sql(source);
+const char *matches_key_sql(const Table &target, const Parameters &parameters) {
+    const table::Key &key = target.key();
+    const pg::Strings parts = key_sql(target);
     pg::Strings conditions;
     for (int i = 0; i < key.size(); i++) {
         const char *part = parts[i];
@@ -33,52 +33,52 @@ const char *matches_key_sql(const Source &source, const Parameters &parameters) 
 
 // In the query, the parameters follow the key's parts. Its plan is kept, unless a part is NULL: that needs
 // another condition to reach the index.
-pg::Select prepare(Source &source, std::optional<pg::Select> &kept, const Parameters &parameters,
+pg::Select prepare(Table &target, std::optional<pg::Select> &kept, const Parameters &parameters,
                    MakeSelect make) {
     bool usual = std::ranges::none_of(parameters, &pg::Parameter::null);
     if (usual && kept)
         return *kept;
 
-    MemoryContext outer = MemoryContextSwitchTo(usual ? source.context : CurrentMemoryContext);
-    List *trees = key_trees(source);
+    MemoryContext outer = MemoryContextSwitchTo(usual ? target.context : CurrentMemoryContext);
+    List *trees = key_trees(target);
     for (int i = 0; i < parameters.size(); i++)
         trees = lappend(trees, pg::parameter(i, parameters[i].type));
     MemoryContextSwitchTo(outer);
 
-    pg::Select select = make(matches_key_sql(source, parameters), trees);
+    pg::Select select = make(matches_key_sql(target, parameters), trees);
     if (usual) {
-        select.keep(source.context);
+        select.keep(target.context);
         kept = select;
     }
     return select;
 }
 
 // Reading the index backwards from the moment finds the version at once, however many the key has.
-pg::Select select_version(const Source &source, const char *matches_key, List *trees) {
+pg::Select select_version(const Table &target, const char *matches_key, List *trees) {
     return {pg::fill(R"(
         SELECT {row} FROM {table} AS t WHERE {matches_key} AND {valid}
         ORDER BY {start} DESC LIMIT 1)",
-                     {{"row", source.history.distribution ? source.row_sql() : "pg_catalog.to_jsonb(t.*)"},
-                      {"table", source.history.sql},
+                     {{"row", target.history.distribution ? target.row_sql() : "pg_catalog.to_jsonb(t.*)"},
+                      {"table", target.history.sql},
                       {"matches_key", matches_key},
-                      {"valid", is_valid_at_sql(source, psprintf("$%d", list_length(trees)))},
-                      {"start", source.history.meta_sql(table::Meta::valid_from, "t")}}),
+                      {"valid", is_valid_at_sql(target, psprintf("$%d", list_length(trees)))},
+                      {"start", target.history.meta_sql(table::Meta::valid_from, "t")}}),
             trees};
 }
 
 // Writes {"column": {"old": ..., "new": ...}}.
 class ChangeWriter {
 public:
-    ChangeWriter(const Source &source, const VersionReader &reader)
-        : reader_(reader), column_{{"row", get_rel_type_id(source.history.relid)}},
+    ChangeWriter(const Table &target, const VersionPool &pool)
+        : pool_(pool), column_{{"row", get_rel_type_id(target.history.relid)}},
           row_(pg::make_virtual_slot(pg::descriptor_of(column_))), to_json_(column_, 0) {}
 
     Datum operator()(const Change &change) const {
         JsonbValue before = json_of(change.before);
         JsonbValue after = json_of(change.after);
-        JsonObject changes;
-        reader_.compare(change, [&](int column) {
-            const char *name = reader_.columns()[column].name;
+        pg::JsonObject changes;
+        pool_.compare(change, [&](int column) {
+            const char *name = pool_.columns()[column].name;
             changes.open(name);
             changes.add("old", member(before, name));
             changes.add("new", member(after, name));
@@ -88,7 +88,7 @@ public:
     }
 
 private:
-    JsonbValue json_of(const Version *version) const {
+    JsonbValue json_of(const HeldVersion *version) const {
         pg::set(row_, 0, version ? pg::present(version->row) : pg::null_value);
         return to_json_(row_);
     }
@@ -100,69 +100,69 @@ private:
         return value;
     }
 
-    const VersionReader &reader_;
+    const VersionPool &pool_;
     pg::Columns column_;
     TupleTableSlot *row_;
-    ToJson to_json_;
+    pg::ToJson to_json_;
 };
 
-void add_life(Source &source, const Parameters &key, Output &output) {
+void add_life(Table &target, const Parameters &key, ResultStream &output) {
     pg::Select versions =
-        prepare(source, source.versions_by_key, key, [&](const char *matches_key, List *trees) {
-            return pg::Select(versions_sql(source, matches_key), trees);
+        prepare(target, target.versions_by_key, key, [&](const char *matches_key, List *trees) {
+            return pg::Select(versions_sql(target, matches_key), trees);
         });
-    VersionReader reader(source);
-    Timeline timeline(reader);
-    ChangeWriter changes(source, reader);
+    VersionPool pool(target);
+    ChangeFinder timeline(pool);
+    ChangeWriter changes(target, pool);
     auto instant = [&](std::optional<Timestamp> time) {
-        return time ? pg::nullable(source.scale().to_instant(*time)) : pg::null_value;
+        return time ? pg::nullable(target.scale().to_instant(*time)) : pg::null_value;
     };
-    auto report = [&](const Event &event) {
-        output.add(instant(event.time), instant(event.until), pg::present(reader.kind(event.change)),
+    auto report = [&](const DatedChange &event) {
+        output.add(instant(event.time), instant(event.until), pg::present(pool.kind(event.change)),
                    pg::present(changes(event.change)));
     };
-    with_snapshot(source, [&] {
-        table::portably(source.history, [&] {
+    with_snapshot(target, [&] {
+        table::cluster().portably(target.history, [&] {
             versions.stream([&](TupleTableSlot *row) { timeline.add(version_in(row), report); }, key);
         });
     });
     timeline.finish(report);
 }
 
-Datum row_to_jsonb(const Source &source, Datum row) {
-    pg::Columns column{{"row", get_rel_type_id(source.history.relid)}};
+Datum row_to_jsonb(const Table &target, Datum row) {
+    pg::Columns column{{"row", get_rel_type_id(target.history.relid)}};
     TupleTableSlot *slot = pg::make_virtual_slot(pg::descriptor_of(column));
     pg::set(slot, 0, pg::present(row));
-    JsonbValue json = ToJson(column, 0)(slot);
+    JsonbValue json = pg::ToJson(column, 0)(slot);
     return JsonbPGetDatum(JsonbValueToJsonb(&json));
 }
 
-std::optional<Parameters> key_argument(const Source &source, FunctionCallInfo fcinfo) {
-    return read_key(source, PG_GETARG_DATUM(1), get_fn_expr_argtype(fcinfo->flinfo, 1));
+std::optional<Parameters> key_argument(const Table &target, FunctionCallInfo fcinfo) {
+    return read_key(target, PG_GETARG_DATUM(1), get_fn_expr_argtype(fcinfo->flinfo, 1));
 }
 
 } // namespace
 
 SQL_FUNCTION(scd2_lookup) {
-    Source &source = Source::of_table(PG_GETARG_OID(0));
+    Table &target = Table::of_table(PG_GETARG_OID(0));
     MemoryContext caller = CurrentMemoryContext;
     Datum found = 0;
     pg::with_spi([&] {
-        std::optional<Parameters> wanted = key_argument(source, fcinfo);
+        std::optional<Parameters> wanted = key_argument(target, fcinfo);
         if (!wanted)
             return;
         Parameters &parameters = *wanted;
-        pg::TimeScale scale = source.scale();
+        pg::TimeScale scale = target.scale();
         // The clock, not now(): that would miss a run made earlier in this transaction.
         Timestamp at = PG_NARGS() > 2 ? scale.parse(pg::string_of(PG_GETARG_DATUM(2)), "at")
                                       : scale.from_instant(GetCurrentTimestamp());
         parameters.push({scale.type, TimestampGetDatum(at)});
 
         pg::Select select =
-            prepare(source, source.version_by_key, parameters,
-                    [&](const char *key, List *trees) { return select_version(source, key, trees); });
-        with_snapshot(source, [&] {
-            table::portably(source.history, [&] {
+            prepare(target, target.version_by_key, parameters,
+                    [&](const char *key, List *trees) { return select_version(target, key, trees); });
+        with_snapshot(target, [&] {
+            table::cluster().portably(target.history, [&] {
                 select.stream(
                     [&](TupleTableSlot *row) {
                         slot_getallattrs(row);
@@ -175,18 +175,18 @@ SQL_FUNCTION(scd2_lookup) {
         });
     });
     // A worker would have written the times in its own zone.
-    if (found && source.history.distribution)
-        found = row_to_jsonb(source, found);
+    if (found && target.history.distribution)
+        found = row_to_jsonb(target, found);
     fcinfo->isnull = !found;
     return found;
 }
 
 SQL_FUNCTION(scd2_history) {
-    return stream_rows(fcinfo, [&](Output &output) {
-        Source &source = Source::of_table(PG_GETARG_OID(0));
+    return stream_rows(fcinfo, [&](ResultStream &output) {
+        Table &target = Table::of_table(PG_GETARG_OID(0));
         pg::with_spi([&] {
-            if (std::optional<Parameters> key = key_argument(source, fcinfo))
-                add_life(source, *key, output);
+            if (std::optional<Parameters> key = key_argument(target, fcinfo))
+                add_life(target, *key, output);
         });
         return pg::make<Producer>();
     });

@@ -123,13 +123,13 @@ const char *text_of(const pg::Parameter &given, pg_tz *zone) {
 }
 
 // Going through text converts between any two types and, unlike a cast, does not round 1.4 to the key 1.
-pg::Parameter converted(const Source &source, const pg::Parameter &given, const pg::Column &part) {
+pg::Parameter converted(const Table &target, const pg::Parameter &given, const pg::Column &part) {
     Oid type = getBaseType(part.type);
     if (given.null || given.type == type)
         return {type, given.value, given.null};
     // An instant's day or time of day is that in the table's zone. As a string, it is the same in every
     // table.
-    pg_tz *zone = source.scale().zone;
+    pg_tz *zone = target.scale().zone;
     // 1.0 is the key 1.
     const char *text =
         text_of(given.type == NUMERICOID && TypeCategory(type) == TYPCATEGORY_NUMERIC
@@ -151,22 +151,22 @@ pg::Parameter converted(const Source &source, const pg::Parameter &given, const 
                   [&](ErrorData &error) {
                       if (pg::is_data_error(error) && !error.hint)
                           error.hint =
-                              psprintf("The key of %s is (%s), and this value is for %s.", source.history.sql,
-                                       pg::join(pg::names_of(source.key().values())), part.name);
+                              psprintf("The key of %s is (%s), and this value is for %s.", target.history.sql,
+                                       pg::join(pg::names_of(target.key().values())), part.name);
                   });
     return {type, value};
 }
 
 } // namespace
 
-std::optional<Values> read_key(const Source &source, Datum value, Oid type) {
-    const table::Key &key = source.key();
+std::optional<Values> read_key(const Table &target, Datum value, Oid type) {
+    const table::Key &key = target.key();
     Values values = split(key, value, type);
     if (values.size() != key.size()) {
         const char *parts = pg::join(pg::names_of(key.values()));
         ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
                 errmsg_plural("the key of %s has %d part, not %d", "the key of %s has %d parts, not %d",
-                              key.size(), source.history.sql, key.size(), values.size()),
+                              key.size(), target.history.sql, key.size(), values.size()),
                 key.size() == 1
                     ? errhint("Give one value, for %s.", parts)
                     : errhint("Give the values as ARRAY[%s], or as ROW(%s) if their types differ.", parts,
@@ -175,7 +175,7 @@ std::optional<Values> read_key(const Source &source, Datum value, Oid type) {
     for (int i = 0; i < key.size(); i++) {
         if (is_out_of_range(values[i], key.parts[i].value.type))
             return std::nullopt;
-        values[i] = converted(source, values[i], key.parts[i].value);
+        values[i] = converted(target, values[i], key.parts[i].value);
     }
     return values;
 }

@@ -7,29 +7,29 @@ namespace {
 
 struct PartReader {
 
-    const Source &source;
+    const Table &target;
     const table::Key &key;
-    pg::Row view;
+    exec::Row view;
     table::KeyReader key_of;
 
-    explicit PartReader(const Source &source)
-        : source(source), key(source.key()), view(source.view(pg::names_of(key.columns))), key_of(key) {}
+    explicit PartReader(const Table &target)
+        : target(target), key(target.key()), view(target.view(pg::names_of(key.columns))), key_of(key) {}
 };
 
 } // namespace
 
 // A part whose text depends on settings is left to a function. Fixing them around the whole query would
 // change what its policies mean, and would not reach parallel workers.
-pg::Strings key_sql(const Source &source) {
-    const table::Key &key = source.key();
+pg::Strings key_sql(const Table &target) {
+    const table::Key &key = target.key();
     pg::Strings parts;
     for (int i = 0; i < key.size(); i++) {
         const pg::Column &part = key.parts[i].value;
         parts.push(key.fixed_text.needs_nothing() || key.parts[i].expression.column() >= 0
                        ? psprintf("$%d", i + 1)
                        : pg::fill("({extension}.scd2_key_part({row}, {number}, NULL::{type}){collation})",
-                                  {{"extension", source.extension},
-                                   {"row", source.row_sql()},
+                                  {{"extension", target.extension},
+                                   {"row", target.row_sql()},
                                    {"number", psprintf("%d", i)},
                                    {"type", pg::type_sql(part.type)},
                                    {"collation", pg::collate_sql(part.collation)}}));
@@ -37,9 +37,9 @@ pg::Strings key_sql(const Source &source) {
     return parts;
 }
 
-List *key_trees(const Source &source) {
+List *key_trees(const Table &target) {
     List *trees = NIL;
-    for (Node *tree : source.key().trees(source.history.relid))
+    for (Node *tree : target.key().trees(target.history.relid))
         trees = lappend(trees, tree);
     return trees;
 }
@@ -50,10 +50,10 @@ SQL_FUNCTION(scd2_key_part) {
         PG_RETURN_NULL();
     FmgrInfo *function = fcinfo->flinfo;
     auto *reader = static_cast<PartReader *>(function->fn_extra);
-    if (!reader || !reader->source.is_current) {
+    if (!reader || !reader->target.is_current) {
         MemoryContext outer = MemoryContextSwitchTo(function->fn_mcxt);
         function->fn_extra = reader =
-            pg::make<PartReader>(Source::of_row_type(get_fn_expr_argtype(function, 0)));
+            pg::make<PartReader>(Table::of_row_type(get_fn_expr_argtype(function, 0)));
         MemoryContextSwitchTo(outer);
     }
     const int part = PG_GETARG_INT32(1);

@@ -1,7 +1,7 @@
 #include "lookup/stale.h"
 
+#include "pg/compat.h"
 #include "pg/transaction.h"
-#include "pg/versions.h"
 #include "table/lock.h"
 
 extern "C" {
@@ -63,22 +63,22 @@ struct StaleSearch {
     }
 };
 
-bool is_rewritten(const Source &source) {
-    return std::ranges::any_of(source.relations,
+bool is_rewritten(const Table &target) {
+    return std::ranges::any_of(target.relations,
                                [](Oid relid) { return pg::is_rewritten_since(relid, GetActiveSnapshot()); });
 }
 
 // The catalogs are always read as they are now, and rows mean something else under another layout.
-bool is_visible(const Source &source) {
-    return !is_rewritten(source) &&
-           !pg::is_added_since(source.history.relid, source.layout, GetActiveSnapshot());
+bool is_visible(const Table &target) {
+    return !is_rewritten(target) &&
+           !pg::is_added_since(target.history.relid, target.layout, GetActiveSnapshot());
 }
 
-void check_visible(const Source &source) {
-    if (!is_visible(source))
+void check_visible(const Table &target) {
+    if (!is_visible(target))
         ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
-                errmsg("%s %s after this query's snapshot was taken", source.history.sql,
-                       is_rewritten(source) ? "was rewritten or truncated" : "got its layout"),
+                errmsg("%s %s after this query's snapshot was taken", target.history.sql,
+                       is_rewritten(target) ? "was rewritten or truncated" : "got its layout"),
                 errhint("Retry the transaction. A statement cannot both alter the table and read it."));
 }
 
@@ -92,42 +92,42 @@ void lock_tables_of(const FuncExpr *call) {
 }
 
 void reconcile_columns(Query *query, const FuncExpr *call) {
-    const Source *source = nullptr;
+    const Table *target = nullptr;
     ListCell *cell;
     foreach (cell, query->rtable)
         if (auto *entry = lfirst_node(RangeTblEntry, cell); may_be_inlined_call(entry, call)) {
-            source = &Source::of_row_type(call->funcresulttype);
-            name_added_columns(entry, source->row_type);
+            target = &Table::of_row_type(call->funcresulttype);
+            name_added_columns(entry, target->row_type);
         }
-    if (!source)
+    if (!target)
         return;
-    StaleSearch search{query->rtable, call, source->row_type};
+    StaleSearch search{query->rtable, call, target->row_type};
     if (StaleSearch::finds(reinterpret_cast<Node *>(query), &search))
         ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
-                errmsg("the columns of %s changed after this statement was analyzed", source->history.sql),
+                errmsg("the columns of %s changed after this statement was analyzed", target->history.sql),
                 errhint("Retry the transaction."));
 }
 
-void with_snapshot(const Source &source, pg::Callback<void()> body) {
-    for (Oid relid : source.relations)
+void with_snapshot(const Table &target, pg::Callback<void()> body) {
+    for (Oid relid : target.relations)
         LockRelationOid(relid, AccessShareLock);
-    if (is_visible(source))
+    if (is_visible(target))
         return body();
     PushActiveSnapshot(GetTransactionSnapshot());
-    check_visible(source);
+    check_visible(target);
     body();
     PopActiveSnapshot();
 }
 
 // Most statements take another snapshot after planning, so it is too early to refuse.
-const char *snapshot_check_sql(const Source &source) {
-    if (!ActiveSnapshotSet() || is_visible(source))
+const char *snapshot_check_sql(const Table &target) {
+    if (!ActiveSnapshotSet() || is_visible(target))
         return nullptr;
-    return psprintf("%s.scd2_check_snapshot('%u')", source.extension, source.history.relid);
+    return psprintf("%s.scd2_check_snapshot('%u')", target.extension, target.history.relid);
 }
 
 SQL_FUNCTION(scd2_check_snapshot) {
-    check_visible(Source::of_table(PG_GETARG_OID(0)));
+    check_visible(Table::of_table(PG_GETARG_OID(0)));
     PG_RETURN_BOOL(true);
 }
 

@@ -4,7 +4,7 @@
 // change. A lookup names only a row type, so it gets neither.
 #pragma once
 
-#include "lookup/source.h"
+#include "lookup/table.h"
 
 namespace scd2::lookup {
 
@@ -17,10 +17,10 @@ void reconcile_columns(Query *query, const FuncExpr *call);
 
 // Runs `body` under the active snapshot, or under the next statement's if the table was rewritten or got its
 // layout after that one was taken. Raises 40001 if neither will do.
-void with_snapshot(const Source &source, pg::Callback<void()> body);
+void with_snapshot(const Table &target, pg::Callback<void()> body);
 
 // Null, unless the active snapshot is too old in that way. Then a condition that fails if it still
 // is when the query runs.
-const char *snapshot_check_sql(const Source &source);
+const char *snapshot_check_sql(const Table &target);
 
 } // namespace scd2::lookup

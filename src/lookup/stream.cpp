@@ -13,7 +13,7 @@ TupleDesc result_columns(FunctionCallInfo call) {
 }
 
 struct Stream {
-    Output output;
+    ResultStream output;
     Producer *producer = nullptr;
     bool done = false;
 
@@ -28,14 +28,14 @@ struct Stream {
 
 } // namespace
 
-Output::Output(FunctionCallInfo call)
+ResultStream::ResultStream(FunctionCallInfo call)
     : columns_(result_columns(call)),
       // Its first block is kept, and holds a usual batch.
       memory_(AllocSetContextCreate(CurrentMemoryContext, "scd2 output", 256 * 1024, 256 * 1024, 256 * 1024)),
       overflow_(tuplestore_begin_heap(false, false, work_mem)),
       overflow_row_(MakeSingleTupleTableSlot(columns_, &TTSOpsMinimalTuple)) {}
 
-void Output::put(Datum *values, bool *nulls) {
+void ResultStream::put(Datum *values, bool *nulls) {
     if (bytes_ > output_kilobytes * size_t{1024})
         return tuplestore_putvalues(overflow_, columns_, values, nulls);
     MemoryContext outer = MemoryContextSwitchTo(memory_);
@@ -45,7 +45,7 @@ void Output::put(Datum *values, bool *nulls) {
     MemoryContextSwitchTo(outer);
 }
 
-std::optional<Datum> Output::take() {
+std::optional<Datum> ResultStream::take() {
     if (taken_ < list_length(rows_))
         return HeapTupleGetDatum(static_cast<HeapTuple>(list_nth(rows_, taken_++)));
 
@@ -64,13 +64,13 @@ std::optional<Datum> Output::take() {
     return std::nullopt;
 }
 
-void Output::close() {
+void ResultStream::close() {
     tuplestore_end(overflow_);
     for (Relation table : tables_)
         relation_close(table, NoLock);
 }
 
-Datum stream_rows(FunctionCallInfo fcinfo, pg::Callback<Producer *(Output &)> start) {
+Datum stream_rows(FunctionCallInfo fcinfo, pg::Callback<Producer *(ResultStream &)> start) {
     auto caller = [&] { return castNode(ReturnSetInfo, fcinfo->resultinfo)->econtext; };
     if (SRF_IS_FIRSTCALL()) {
         FuncCallContext *call = SRF_FIRSTCALL_INIT();

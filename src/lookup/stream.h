@@ -10,9 +10,9 @@ extern "C" {
 namespace scd2::lookup {
 
 // Rows that are made but not yet returned. They go to disk if there are many.
-class Output {
+class ResultStream {
 public:
-    explicit Output(FunctionCallInfo call);
+    explicit ResultStream(FunctionCallInfo call);
 
     // Values beyond the function's columns are ignored.
     template <class... Values>
@@ -51,6 +51,6 @@ public:
 };
 
 // The body of a set-returning function. `start` runs once, in a memory context that lasts until the end.
-Datum stream_rows(FunctionCallInfo fcinfo, pg::Callback<Producer *(Output &)> start);
+Datum stream_rows(FunctionCallInfo fcinfo, pg::Callback<Producer *(ResultStream &)> start);
 
 } // namespace scd2::lookup

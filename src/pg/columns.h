@@ -46,6 +46,31 @@ inline void set(TupleTableSlot *slot, int column, NullableDatum value) {
     slot->tts_isnull[column] = value.isnull;
 }
 
+// A view of consecutive values in a row.
+struct Values {
+    Datum *datums = nullptr;
+    bool *nulls = nullptr;
+
+    Values() = default;
+    Values(Datum *datums, bool *nulls) : datums(datums), nulls(nulls) {}
+    Values(const TupleTableSlot *slot) : datums(slot->tts_values), nulls(slot->tts_isnull) {}
+    static Values allocate(int count) { return {pg::allocate<Datum>(count), pg::allocate<bool>(count)}; }
+
+    explicit operator bool() const { return datums; }
+    NullableDatum operator[](int column) const { return {datums[column], nulls[column]}; }
+    Values from(int column) const { return {datums + column, nulls + column}; }
+    bool are_null(int count) const { return std::all_of(nulls, nulls + count, std::identity()); }
+
+    void set(int column, NullableDatum value) const {
+        datums[column] = value.value;
+        nulls[column] = value.isnull;
+    }
+    void assign(Values other, int count) const {
+        for (int column = 0; column < count; column++)
+            set(column, other[column]);
+    }
+};
+
 constexpr NullableDatum null_value{0, true};
 
 inline NullableDatum present(Datum value) {
@@ -54,6 +79,10 @@ inline NullableDatum present(Datum value) {
 
 inline NullableDatum nullable(std::optional<int64> number) {
     return number ? present(Int64GetDatum(*number)) : null_value;
+}
+
+inline NullableDatum text_value(const char *text) {
+    return text ? present(CStringGetTextDatum(text)) : null_value;
 }
 
 inline std::optional<int64> number_in(NullableDatum value) {

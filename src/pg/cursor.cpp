@@ -1,6 +1,6 @@
 #include "pg/cursor.h"
 
-#include "pg/versions.h"
+#include "pg/compat.h"
 
 extern "C" {
 #include "tcop/tcopprot.h"

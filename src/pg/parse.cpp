@@ -1,8 +1,8 @@
 #include "pg/parse.h"
 
+#include "pg/compat.h"
 #include "pg/errors.h"
 #include "pg/time.h"
-#include "pg/versions.h"
 
 extern "C" {
 #include "catalog/namespace.h"

@@ -58,22 +58,11 @@ bool may_read_foreign_table(const pg::Select &query) {
     return false;
 }
 
-// The transaction keeps its turn, so if the first run since then is its own, all are.
-bool another_has_run_since(TimestampTz time, const table::History &history) {
-    static SPIPlanPtr plan = nullptr;
-    pg::Result first = table::run_as_owner(plan, R"(
-        SELECT xmin FROM {schema}.scd2_run_log
-        WHERE table_id = $1::uuid AND action = 'snapshot' AND finished_at >= $2 ORDER BY run_id LIMIT 1)",
-                                           {history.layout.id, pg::Parameter::time(time)});
-    return first.count > 0 &&
-           !TransactionIdIsCurrentTransactionId(DatumGetTransactionId(first.value(0, 0).value_or(0)));
-}
-
 } // namespace
 
-std::optional<TimestampTz> earliest_remote_snapshot(const Call &call) {
+std::optional<TimestampTz> earliest_remote_snapshot(const Options &options) {
     static TimestampTz had_none_at = DT_NOBEGIN;
-    if (call.dry_run || !has_foreign_servers())
+    if (options.dry_run || !has_foreign_servers())
         return std::nullopt;
     if (has_locked_foreign_table() || has_ended_subtransaction())
         return std::max(GetCurrentTransactionStartTimestamp(), had_none_at);
@@ -81,14 +70,13 @@ std::optional<TimestampTz> earliest_remote_snapshot(const Call &call) {
     return std::nullopt;
 }
 
-void check_remote_snapshot(std::optional<TimestampTz> earliest, const Definition &definition,
-                           const Queries &queries) {
+void check_remote_snapshot(std::optional<TimestampTz> earliest, const Plan &plan, const Queries &queries) {
     if (earliest &&
         (may_read_foreign_table(queries.source) || (queries.open && may_read_foreign_table(*queries.open))) &&
-        another_has_run_since(*earliest, definition.history()))
+        runlog::another_has_run_since(*earliest, plan.history()))
         ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
                 errmsg("another run on %s may have seen newer foreign rows than this transaction can",
-                       definition.history().sql),
+                       plan.history().sql),
                 errdetail("A transaction sees a foreign server as it was when it first used it."),
                 errhint("Retry the transaction."));
 }

@@ -92,19 +92,19 @@ void Guards::check_key_drift(const Impact &impact, const char *table) {
 }
 
 void Guards::check_impact(const Impact &impact, const char *table) {
-    if (impact.source_rows == 0 && impact.deleted > 0 && call_.max_delete_ratio < 1)
+    if (impact.source_rows == 0 && impact.deleted > 0 && options_.max_delete_ratio < 1)
         trip(psprintf("the source is empty, which would delete all %lld live keys of %s",
                       count(impact.deleted), table),
              "Check that its load has finished.");
-    else if (exceeds(impact.deleted, impact.live_in_scope, call_.max_delete_ratio))
+    else if (exceeds(impact.deleted, impact.live_in_scope, options_.max_delete_ratio))
         trip(psprintf("the run would delete %lld of the %lld live keys of %s, above max_delete_ratio %g",
-                      count(impact.deleted), count(impact.live_in_scope), table, call_.max_delete_ratio),
-             call_.deleted_when
+                      count(impact.deleted), count(impact.live_in_scope), table, options_.max_delete_ratio),
+             options_.deleted_when
                  ? "Check that the source is complete, and that deleted_when means what it did."
                  : "Check that the source is complete; for a partial extract, give delete_scope.");
-    if (call_.max_change_ratio && exceeds(impact.updated, impact.live, *call_.max_change_ratio))
+    if (options_.max_change_ratio && exceeds(impact.updated, impact.live, *options_.max_change_ratio))
         trip(psprintf("the run would update %lld of the %lld live keys of %s, above max_change_ratio %g",
-                      count(impact.updated), count(impact.live), table, *call_.max_change_ratio),
+                      count(impact.updated), count(impact.live), table, *options_.max_change_ratio),
              "Check the source; a column that always changes belongs in untracked_cols.");
 }
 

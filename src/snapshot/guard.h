@@ -1,7 +1,7 @@
 // The guards of a run.
 #pragma once
 
-#include "snapshot/call.h"
+#include "snapshot/options.h"
 #include "table/guard.h"
 
 namespace scd2::snapshot {
@@ -19,7 +19,7 @@ struct Impact {
 
 class Guards : public table::Guard {
 public:
-    explicit Guards(const Call &call) : Guard{call.force, call.dry_run}, call_(call) {}
+    explicit Guards(const Options &options) : Guard{options.force, options.dry_run}, options_(options) {}
 
     void check_new_name(const RangeVar *name);
     // `target` is invalid for a new table.
@@ -29,7 +29,7 @@ public:
     void check_impact(const Impact &impact, const char *table);
 
 private:
-    const Call &call_;
+    const Options &options_;
 };
 
 } // namespace scd2::snapshot

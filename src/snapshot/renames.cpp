@@ -3,8 +3,8 @@
 #include "pg/settings.h"
 #include "pg/transaction.h"
 #include "snapshot/target.h"
+#include "table/cluster.h"
 #include "table/key_reader.h"
-#include "table/shards.h"
 
 namespace scd2::snapshot {
 namespace {
@@ -30,24 +30,18 @@ void read_hashes(const Target &target, const pg::Strings &key_columns, const pg:
     const pg::Columns columns = pg::columns_of(select.columns());
 
     table::KeyReader key_of(key, row_columns);
-    const table::LastingHash hash_key(key.values());
-    pg::Vec<table::LastingHash> hash_value;
+    const runlog::LastingHash hash_key(key.values());
+    pg::Vec<runlog::LastingHash> hash_value;
     for (int i = row_columns.size(); i < columns.size(); i++)
-        hash_value.push(table::LastingHash({columns[i]}));
-    TupleTableSlot *parts = pg::make_virtual_slot(pg::descriptor_of(key.values()));
+        hash_value.push(runlog::LastingHash({columns[i]}));
     select.stream([&](TupleTableSlot *slot) {
         slot_getallattrs(slot);
-        pg::Row row;
+        exec::Row row;
         row.point_at(slot->tts_values, slot->tts_isnull);
         std::span values(pg::allocate<uint64>(others.size()), others.size());
-        for (int i = 0; i < others.size(); i++) {
-            pg::set(parts, 0, row[row_columns.size() + i]);
-            values[i] = parts->tts_isnull[0] ? 0 : hash_value[i](parts);
-        }
-        int part = 0;
-        for (NullableDatum value : key_of(row))
-            pg::set(parts, part++, value);
-        each(hash_key(parts), values);
+        for (int i = 0, field = row_columns.size(); i < others.size(); i++, field++)
+            values[i] = row[field].isnull ? 0 : hash_value[i](pg::Values(slot).from(field));
+        each(hash_key(key_of(row)), values);
     });
 }
 
@@ -116,7 +110,7 @@ bool agree(const pg::Vec<Sample> &samples, int stored, uint64 usual, int given) 
 
 } // namespace
 
-pg::Vec<Rename> find_renames(const table::History &history, const table::Memory &memory,
+pg::Vec<Rename> find_renames(const table::History &history, const runlog::Memory &memory,
                              const Source &source) {
     pg::Vec<Rename> renames;
     for (int i = 0; i < memory.source_origins.size(); i++) {
@@ -144,7 +138,8 @@ bool guard_against_renames(const Target &target, const Source &source, const pg:
         }
     pg::Vec<Sample> samples;
     pg::with_new_snapshot([&] {
-        table::portably(target.history, [&] { samples = take_sample(target, source, added, removed); });
+        table::cluster().portably(target.history,
+                                  [&] { samples = take_sample(target, source, added, removed); });
     });
 
     pg::Strings changes;

@@ -1,9 +1,9 @@
 // Source columns that were renamed, or seem to have been.
 #pragma once
 
+#include "runlog/log.h"
 #include "snapshot/guard.h"
 #include "snapshot/source.h"
-#include "table/run_log.h"
 
 namespace scd2::snapshot {
 
@@ -15,7 +15,7 @@ struct Rename {
 };
 
 // Those since the previous run that the catalog shows.
-pg::Vec<Rename> find_renames(const table::History &history, const table::Memory &memory,
+pg::Vec<Rename> find_renames(const table::History &history, const runlog::Memory &memory,
                              const Source &source);
 
 // Trips a guard, and returns true, if a column that the source has gained holds what one in `removed` did.

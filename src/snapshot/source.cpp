@@ -1,9 +1,9 @@
 #include "snapshot/source.h"
 
-#include "citus/callers_text.h"
+#include "pg/compat.h"
 #include "pg/spi.h"
 #include "pg/time.h"
-#include "pg/versions.h"
+#include "table/cluster.h"
 #include "table/evolve.h"
 
 extern "C" {
@@ -62,7 +62,7 @@ int64 origin_of(Oid relid, AttrNumber column, const char *name) {
     return hash_combine64(GetSystemIdentifier(), uint64{relid} << 16 | column);
 }
 
-Output add_output(Source &source, const pg::Expression &expression, const char *text) {
+Selected add_output(Source &source, const pg::Expression &expression, const char *text) {
     pg::Column column{pg::trim(text), getBaseType(expression.type()), -1,
                       exprCollation(reinterpret_cast<Node *>(expression.tree))};
     // An enum may be stored as text, which has another order.
@@ -72,14 +72,14 @@ Output add_output(Source &source, const pg::Expression &expression, const char *
     return {source.outputs.size() - 1, column};
 }
 
-Output add_expression(Source &source, const char *text, const char *option) {
+Selected add_expression(Source &source, const char *text, const char *option) {
     return add_output(
         source, pg::parse_expression(text, source.columns, source.alias, option, pg::Subqueries::allowed),
         text);
 }
 
-Output add_time(Source &source, const char *text, const char *option) {
-    Output output = add_expression(source, text, option);
+Selected add_time(Source &source, const char *text, const char *option) {
+    Selected output = add_expression(source, text, option);
     if (!pg::TimeScale::converts(output.column.type))
         ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
                 errmsg("%s is of type %s, which is not a time", output.column.name,
@@ -98,13 +98,13 @@ const char *likely_time_column(const pg::Columns &columns) {
 }
 
 // Under the timestamp strategy, cols is another way to give updated_at.
-void add_updated_at(Source &source, const Call &call) {
+void add_updated_at(Source &source, const Options &options) {
     pg::Strings given;
-    if (call.strategy == Strategy::timestamp && call.cols)
-        given = pg::parse_list(call.cols, source.columns, "cols");
-    if (call.updated_at)
-        given.push(call.updated_at);
-    if (given.empty() && call.strategy == Strategy::timestamp) {
+    if (options.strategy == Strategy::timestamp && options.cols)
+        given = pg::parse_list(options.cols, source.columns, "cols");
+    if (options.updated_at)
+        given.push(options.updated_at);
+    if (given.empty() && options.strategy == Strategy::timestamp) {
         if (pg::find_column(source.columns, "updated_at") < 0)
             ereport(
                 ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
@@ -145,7 +145,7 @@ void add_order_by(Source &source, const char *list) {
 } // namespace
 
 const char *Source::query_sql() const {
-    return citus::with_callers_text(
+    return table::cluster().callers_sql(
         psprintf("SELECT %s FROM %s AS %s", pg::join(outputs), from_sql, quote_identifier(alias)));
 }
 
@@ -155,16 +155,16 @@ Oid Source::time_type() const {
     return zoneless ? TIMESTAMPOID : TIMESTAMPTZOID;
 }
 
-Source open_source(const Call &call) {
+Source open_source(const Options &options) {
     Source source{};
     Oid relid = InvalidOid;
     pg::Subquery query{};
-    if (RangeVar *name = pg::parse_relation_name(call.source, "source")) {
-        relid = lock_relation(name, call.source);
+    if (RangeVar *name = pg::parse_relation_name(options.source, "source")) {
+        relid = lock_relation(name, options.source);
         source.from_sql = pg::relation_sql(relid);
         source.alias = name->relname;
     } else {
-        query = pg::parse_query(call.source, "source");
+        query = pg::parse_query(options.source, "source");
         source.from_sql = query.sql;
         source.alias = "source";
     }
@@ -185,16 +185,16 @@ Source open_source(const Call &call) {
     source.outputs =
         source.columns.map([](const pg::Column &column) { return quote_identifier(column.name); });
 
-    add_updated_at(source, call);
-    if (call.deleted_when)
+    add_updated_at(source, options);
+    if (options.deleted_when)
         source.deleted_when = add_output(
-            source, pg::parse_predicate(call.deleted_when, source.columns, source.alias, "deleted_when"),
-            call.deleted_when);
-    if (call.first_valid_from)
+            source, pg::parse_predicate(options.deleted_when, source.columns, source.alias, "deleted_when"),
+            options.deleted_when);
+    if (options.first_valid_from)
         source.first_valid_from =
-            add_time(source, pg::quote_if_time(call.first_valid_from, source.columns), "first_valid_from");
-    if (call.order_by)
-        add_order_by(source, call.order_by);
+            add_time(source, pg::quote_if_time(options.first_valid_from, source.columns), "first_valid_from");
+    if (options.order_by)
+        add_order_by(source, options.order_by);
     return source;
 }
 

@@ -1,13 +1,13 @@
-// Stage 2: the source's columns, and what the call computes from each of its rows.
+// The source's columns, and what the call computes from each of its rows.
 #pragma once
 
 #include "pg/parse.h"
-#include "snapshot/call.h"
+#include "snapshot/options.h"
 
 namespace scd2::snapshot {
 
 // A value that the source's query delivers: one of its columns, or an expression after them.
-struct Output {
+struct Selected {
     int position;
     pg::Column column; // of a base type, and named as the call wrote it
 };
@@ -20,10 +20,10 @@ struct Source {
     pg::Vec<int64> origins;
     List *relations; // all that it reads, through views and inlined functions too
 
-    std::optional<Output> updated_at;
-    std::optional<Output> deleted_when;
-    std::optional<Output> first_valid_from;
-    pg::Vec<Output> order_by;
+    std::optional<Selected> updated_at;
+    std::optional<Selected> deleted_when;
+    std::optional<Selected> first_valid_from;
+    pg::Vec<Selected> order_by;
 
     pg::Strings outputs; // the select list
 
@@ -33,6 +33,6 @@ struct Source {
 };
 
 // Locks the relations that the source names.
-Source open_source(const Call &call);
+Source open_source(const Options &options);
 
 } // namespace scd2::snapshot

@@ -1,10 +1,9 @@
 #include "snapshot/target.h"
 
-#include "pg/versions.h"
-#include "snapshot/shard_source.h"
+#include "pg/compat.h"
 #include "table/adopt.h"
+#include "table/cluster.h"
 #include "table/lock.h"
-#include "table/shards.h"
 
 extern "C" {
 #include "catalog/heap.h"
@@ -42,12 +41,12 @@ pg::Strings removed_columns(const Target &target, const Source &source) {
     return removed;
 }
 
-void review_column_changes(Target &target, const Call &call, const Source &source, Guards &guards) {
+void review_column_changes(Target &target, const Options &options, const Source &source, Guards &guards) {
     pg::Strings added;
     for (const table::Fit &fit : target.evolution.fits)
         if (fit.added)
             added.push(fit.source.name);
-    if (!added.empty() && call.on_new_column == OnNewColumn::error)
+    if (!added.empty() && options.on_new_column == OnNewColumn::error)
         ereport(
             ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
             errmsg("the source has columns that %s lacks: %s", target.history.sql, pg::join(added)),
@@ -67,28 +66,28 @@ void review_column_changes(Target &target, const Call &call, const Source &sourc
     target.columns_changed = target.schema_changes.size() > int{target.evolution.adds_tombstones};
 }
 
-void follow_renames(Target &target, const Call &call, const Source &source) {
+void follow_renames(Target &target, const Options &options, const Source &source) {
     table::History &history = target.history;
     const pg::Vec<Rename> renames = find_renames(history, target.memory, source);
     for (const Rename &rename : renames) {
         const char *change = psprintf("%s to %s", quote_identifier(rename.from), quote_identifier(rename.to));
         target.schema_changes.push(psprintf("renamed %s", change));
-        if (call.dry_run) {
+        if (options.dry_run) {
             history.all_columns[pg::find_column(history.all_columns, rename.from)].name = rename.to;
             target.pending_renames.push(rename);
             continue;
         }
         require_ownership(history, "rename its columns");
         pg::run(psprintf("ALTER TABLE %s RENAME COLUMN %s", history.sql, change));
-        history = table::History::describe(history.relid, call.layout);
+        history = table::History::describe(history.relid, options.layout);
     }
 }
 
 // The key names its columns as the table does, which in a dry run is by their old names.
-table::Key resolve_key(const Target &target, const Call &call, const Source &source) {
+table::Key resolve_key(const Target &target, const Options &options, const Source &source) {
     const table::History &history = target.history;
     const pg::Columns columns = target.evolution.stored();
-    return table::Key::resolve(history.layout, call.layout.key, columns, source.alias, history.sql,
+    return table::Key::resolve(history.layout, options.layout.key, columns, source.alias, history.sql,
                                columns.map([&](pg::Column column) {
                                    column.name = target.stored_name(column.name);
                                    return column;
@@ -129,18 +128,18 @@ void review_key_types(Target &target) {
     target.key_may_drift = retyped || target.memory.key_types.value_or(hash) != target.key_types;
 }
 
-void create(Target &target, const Call &call, const Source &source) {
-    target.history.relid = table::create_table(call.target, target.history);
-    distribute_like_source(target, source);
+void create(Target &target, const Options &options, const Source &source) {
+    target.history.relid = table::create_table(options.target, target.history);
+    table::cluster().place_new_table(target.history.relid, target.key, source.query_sql());
     table::adopt(target.history, target.key);
 }
 
-void bring_up_to_date(Target &target, const Call &call) {
+void bring_up_to_date(Target &target, const Options &options) {
     table::History &history = target.history;
     if (!target.evolution.alterations.empty()) {
         require_ownership(history, "change its columns");
         table::evolve(history, target.key, target.evolution);
-        history = table::History::describe(history.relid, call.layout);
+        history = table::History::describe(history.relid, options.layout);
     }
     bool takeover = !history.adopted;
     if (takeover || target.evolution.adds_tombstones ||
@@ -164,55 +163,56 @@ const char *Target::stored_name(const char *name) const {
     return name;
 }
 
-Oid lock_target(const Call &call) {
-    Oid relid = table::lock_by_name(call.target, call.dry_run ? ACL_NO_RIGHTS : ACL_INSERT | ACL_UPDATE);
+Oid lock_target(const Options &options) {
+    Oid relid =
+        table::lock_by_name(options.target, options.dry_run ? ACL_NO_RIGHTS : ACL_INSERT | ACL_UPDATE);
     // If dbt's times are numbers, the source is refused too, but only the table's hint covers both.
     if (OidIsValid(relid) && !table::has_layout(relid))
-        table::History::describe(relid, call.layout);
+        table::History::describe(relid, options.layout);
     return relid;
 }
 
-Target prepare_target(Oid relid, const Call &call, const Source &source, Guards &guards) {
+Target prepare_target(Oid relid, const Options &options, const Source &source, Guards &guards) {
     Target target;
     table::History &history = target.history;
     target.created = !OidIsValid(relid);
     if (target.created) {
         history = table::History::planned(
-            quote_qualified_identifier(call.target->schemaname, call.target->relname), call.layout);
-        history.set_time_type(source.time_type(), call.layout);
-        guards.check_new_name(call.target);
+            quote_qualified_identifier(options.target->schemaname, options.target->relname), options.layout);
+        history.set_time_type(source.time_type(), options.layout);
+        guards.check_new_name(options.target);
     } else {
-        history = table::History::describe(relid, call.layout);
+        history = table::History::describe(relid, options.layout);
         table::check_sees_all_rows(relid);
         if (history.adopted)
-            target.memory = table::recall(history, !call.dry_run);
+            target.memory = runlog::recall(history, !options.dry_run);
         else {
-            if (!call.dry_run)
+            if (!options.dry_run)
                 require_ownership(history, "take it over");
-            table::check_nothing_to_guess(history, call.layout);
-            target.memory.key_types = table::unproven_key;
+            table::check_nothing_to_guess(history, options.layout);
+            target.memory.key_types = runlog::unproven_key;
         }
     }
     guards.check_source_is_no_history(source.relations, relid);
     check_names_are_free(source, history);
 
-    follow_renames(target, call, source);
-    target.evolution = table::plan_evolution(history, source.columns,
-                                             {call.hard_deletes == HardDeletes::new_record, call.keep_enums});
-    target.key = resolve_key(target, call, source);
-    table::check_distribution(history, target.key);
+    follow_renames(target, options, source);
+    target.evolution = table::plan_evolution(
+        history, source.columns, {options.hard_deletes == HardDeletes::new_record, options.keep_enums});
+    target.key = resolve_key(target, options, source);
+    table::cluster().check_key(history, target.key);
     review_key_types(target);
     if (!target.created) {
         if (!history.adopted)
             check_key_is_stored(target, source);
-        review_column_changes(target, call, source, guards);
+        review_column_changes(target, options, source, guards);
     }
-    if (call.dry_run)
+    if (options.dry_run)
         return target;
     if (target.created)
-        create(target, call, source);
+        create(target, options, source);
     else
-        bring_up_to_date(target, call);
+        bring_up_to_date(target, options);
     return target;
 }
 

@@ -1,12 +1,12 @@
-// Stage 3: the history table, locked, and created, taken over or altered so that the source fits it.
+// The history table, locked, and created, taken over or altered so that the source fits it.
 #pragma once
 
+#include "runlog/log.h"
 #include "snapshot/guard.h"
 #include "snapshot/renames.h"
 #include "snapshot/source.h"
 #include "table/evolve.h"
 #include "table/indexes.h"
-#include "table/run_log.h"
 
 namespace scd2::snapshot {
 
@@ -15,7 +15,7 @@ struct Target {
     table::History history;
     table::Evolution evolution;
     table::Key key; // over evolution.stored()
-    table::Memory memory;
+    runlog::Memory memory;
     pg::Vec<Rename> pending_renames; // in a dry run; `history` and `evolution` have the new names
     pg::Vec<table::OpenIndex> open_indexes;
     bool created = false; // the table is new, empty, and still without indexes
@@ -30,8 +30,8 @@ struct Target {
 };
 
 // Waits for the table's turn. Returns InvalidOid if there is no such table yet.
-Oid lock_target(const Call &call);
+Oid lock_target(const Options &options);
 
-Target prepare_target(Oid relid, const Call &call, const Source &source, Guards &guards);
+Target prepare_target(Oid relid, const Options &options, const Source &source, Guards &guards);
 
 } // namespace scd2::snapshot

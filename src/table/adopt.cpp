@@ -1,8 +1,8 @@
 #include "table/adopt.h"
 
+#include "pg/compat.h"
 #include "pg/spi.h"
 #include "pg/transaction.h"
-#include "pg/versions.h"
 
 extern "C" {
 #include "access/table.h"

@@ -1,7 +1,7 @@
 #include "table/evolve.h"
 
+#include "pg/compat.h"
 #include "pg/spi.h"
-#include "pg/versions.h"
 #include "table/adopt.h"
 #include "table/retype.h"
 #include "table/row_type.h"

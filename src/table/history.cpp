@@ -1,6 +1,7 @@
 #include "table/history.h"
 
 #include "pg/spi.h"
+#include "table/cluster.h"
 #include "table/lock.h"
 
 extern "C" {
@@ -221,7 +222,7 @@ History History::describe(Oid relid, const LayoutOptions &options) {
 
     History history = planned(sql, options);
     history.relid = relid;
-    history.distribution = citus::distribution_of(relid);
+    history.distribution = cluster().distribution_of(relid);
     if (std::optional<Layout> stored = read_layout(relid)) {
         history.adopted = true;
         history.layout = *stored;

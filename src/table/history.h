@@ -1,11 +1,17 @@
 // A history table as it is now: one of ours, or one that so far only dbt has written.
 #pragma once
 
-#include "citus/catalog.h"
 #include "pg/time.h"
 #include "table/key.h"
 
 namespace scd2::table {
+
+// Of a table whose rows lie in shards. The relation on this server is an empty shell.
+struct Distribution {
+    const char *column; // null if there is only one shard, as in a reference table
+    bool hashed;
+    bool replicated; // each row has copies, which lie at different places in their shards
+};
 
 struct History {
     Oid relid = InvalidOid;            // invalid for a table that is yet to be created
@@ -15,7 +21,7 @@ struct History {
     pg::Columns all_columns;           // meta columns included
     pg::TimeScale scale{};             // timestamp, unless dbt_valid_from is a timestamptz
     std::optional<Timestamp> open_end; // valid_to_current, on that scale
-    std::optional<citus::Distribution> distribution; // if Citus keeps its rows in shards
+    std::optional<Distribution> distribution; // if its rows lie in shards
 
     // The relation must be locked, and the caller allowed to see it. Raises 42809 if it is no history
     // table, and 55000 if an option other than the key contradicts its layout: Key::resolve() checks that.

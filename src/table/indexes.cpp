@@ -1,9 +1,9 @@
 #include "table/indexes.h"
 
+#include "pg/compat.h"
 #include "pg/errors.h"
 #include "pg/spi.h"
-#include "pg/versions.h"
-#include "table/shards.h"
+#include "table/cluster.h"
 
 extern "C" {
 #include "access/table.h"
@@ -80,7 +80,7 @@ Oid find_open_index(const History &history, const Key &key, Oid leaf) {
 void create_open_index(const History &history, const Key &key, Oid leaf) {
     pg::rewording(
         [&] {
-            portably(history, [&] {
+            cluster().portably(history, [&] {
                 pg::run(pg::fill("CREATE UNIQUE INDEX ON {table} ({key}) NULLS NOT DISTINCT WHERE {open}",
                                  {{"table", pg::relation_sql(leaf)},
                                   {"key", pg::join(key.sql(leaf))},

@@ -1,7 +1,7 @@
 #include "table/key.h"
 
+#include "pg/compat.h"
 #include "pg/settings.h"
-#include "pg/versions.h"
 
 extern "C" {
 #include "access/detoast.h"
@@ -331,47 +331,53 @@ const char *Key::equal_sql(int part, const char *left, const char *right) const 
     return out.data;
 }
 
-void Key::check_size(const TupleTableSlot *row) const {
+void Key::check_size(pg::Values key) const {
     auto total = [&](auto size_of) {
         size_t bytes = 0;
         for (int i = 0; i < size(); i++)
-            if (!row->tts_isnull[i])
-                bytes += parts[i].length > 0 ? parts[i].length : size_of(parts[i], row->tts_values[i]);
+            if (!key.nulls[i])
+                bytes += parts[i].length > 0 ? parts[i].length : size_of(parts[i], key.datums[i]);
         return bytes;
     };
     if (indexable &&
         total([](const KeyPart &, Datum value) { return toast_raw_datum_size(value); }) > max_key_bytes &&
         total(compressed_size) > max_key_bytes)
-        ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED), errmsg("key %s is too long", describe(row)),
+        ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED), errmsg("key %s is too long", describe(key)),
                 errdetail("It takes %zu bytes after compression, and the limit is %zu.",
                           total(compressed_size), max_key_bytes),
                 errhint("Use a hash of it as the key, such as md5(url)."));
 }
 
-const char *Key::describe(const TupleTableSlot *row) const {
+const char *Key::describe(pg::Values key) const {
     constexpr int longest = 200;
     pg::Strings texts;
     for (int i = 0; i < size(); i++) {
         Oid output;
         bool varlena;
         getTypeOutputInfo(parts[i].value.type, &output, &varlena);
-        const char *text = row->tts_isnull[i] ? "NULL" : OidOutputFunctionCall(output, row->tts_values[i]);
+        const char *text = key.nulls[i] ? "NULL" : OidOutputFunctionCall(output, key.datums[i]);
         int length = pg_mbcliplen(text, strlen(text), longest);
         texts.push(psprintf("%.*s%s", length, text, text[length] ? "..." : ""));
     }
     return psprintf("(%s)=(%s)", pg::join(pg::names_of(values())), pg::join(texts));
 }
 
-pg::Evaluator Key::to_json() const {
-    List *arguments = NIL;
-    for (int i = 0; i < size(); i++) {
-        Datum name = CStringGetTextDatum(parts[i].value.name);
-        arguments = lappend(arguments, makeConst(TEXTOID, -1, DEFAULT_COLLATION_OID, -1, name, false, false));
-        arguments = lappend(arguments, pg::column_expression(values(), i).tree);
-    }
-    FuncExpr *call = makeFuncExpr(F_JSONB_BUILD_OBJECT_ANY, JSONBOID, arguments, InvalidOid, InvalidOid,
-                                  COERCE_EXPLICIT_CALL);
-    return pg::Evaluator(&call->xpr);
+pg::Columns Key::sortable() const {
+    return values().map([](pg::Column part) {
+        bool is_text = part.type == TEXTOID || part.type == VARCHAROID || part.type == BPCHAROID;
+        if (is_text && (!OidIsValid(part.collation) || get_collation_isdeterministic(part.collation)))
+            part.collation = C_COLLATION_OID;
+        return part;
+    });
+}
+
+pg::Columns Key::inputs(const pg::Columns &first) const {
+    pg::Columns all;
+    all.append(first);
+    for (int column : columns_used())
+        if (pg::find_column(first, columns[column].name) < 0)
+            all.push(columns[column]);
+    return all;
 }
 
 } // namespace scd2::table

@@ -46,7 +46,11 @@ struct Key {
 
     int size() const { return parts.size(); }
     pg::Columns values() const;
+    // The same for a sort in which only equality matters: text is ordered by its bytes where it can be.
+    pg::Columns sortable() const;
     pg::Vec<int> columns_used() const;
+    // `first`, followed by those of these columns that are not among them.
+    pg::Columns inputs(const pg::Columns &first = {}) const;
     // The positions of the columns that are parts by themselves.
     pg::Vec<int> plain_columns() const;
     bool same_as(const Key &other) const;
@@ -63,12 +67,10 @@ struct Key {
     // "left = right" for one part, by its type's equality under any search_path. NULL matches nothing.
     const char *equal_sql(int part, const char *left, const char *right) const;
 
-    // These take a row that starts with the parts' values. Raises 54000 if they are too long to be indexed.
-    void check_size(const TupleTableSlot *row) const;
+    // These take the parts' values. Raises 54000 if they are too long to be indexed.
+    void check_size(pg::Values key) const;
     // "(id, shop)=(1, north)"
-    const char *describe(const TupleTableSlot *row) const;
-    // Turns such a row into a jsonb object.
-    pg::Evaluator to_json() const;
+    const char *describe(pg::Values key) const;
 };
 
 } // namespace scd2::table

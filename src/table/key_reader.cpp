@@ -17,12 +17,12 @@ KeyReader::KeyReader(const Key &key, const pg::Columns &row_columns)
     }
 }
 
-void KeyReader::compute(pg::Row &row) {
+void KeyReader::compute(exec::Row &row) {
     for (auto [column, position] : inputs_)
         pg::set(input_row_, column, row[position]);
     fixed_text_([&] {
         for (const Computed &computed : computed_)
-            parts_[computed.part] = computed.evaluate(input_row_);
+            parts_.set(computed.part, computed.evaluate(input_row_));
     });
 }
 

@@ -1,7 +1,7 @@
 // The values of a row's key.
 #pragma once
 
-#include "pg/row.h"
+#include "exec/row.h"
 #include "table/key.h"
 
 namespace scd2::table {
@@ -13,13 +13,13 @@ public:
     KeyReader(const Key &key, const pg::Columns &row_columns);
 
     // Valid until the next call, in the current memory context.
-    std::span<const NullableDatum> operator()(pg::Row &row) {
+    pg::Values operator()(exec::Row &row) {
         if (!computed_.empty())
             compute(row);
         for (int i = size_ - 1; i >= 0; i--)
             if (columns_[i] >= 0)
-                parts_[i] = row[columns_[i]];
-        return {parts_.data(), static_cast<size_t>(size_)};
+                parts_.set(i, row[columns_[i]]);
+        return parts_;
     }
 
 private:
@@ -28,11 +28,11 @@ private:
         pg::Evaluator evaluate;
     };
 
-    void compute(pg::Row &row);
+    void compute(exec::Row &row);
 
     int size_;
     std::array<int, max_key_parts> columns_{}; // -1 for an expression
-    std::array<NullableDatum, max_key_parts> parts_{};
+    pg::Values parts_ = pg::Values::allocate(size_);
     pg::Vec<Computed> computed_;
     pg::Vec<std::pair<int, int>> inputs_; // positions among the key's columns and in the row
     TupleTableSlot *input_row_;

@@ -175,11 +175,11 @@ MetaNames MetaNames::with(Jsonb *meta_columns) const {
     return result;
 }
 
-LayoutOptions LayoutOptions::from(const pg::Arguments &arguments, int key, int others) {
-    std::optional<Datum> meta_columns = arguments.value(others + 1);
-    return {arguments.text(key), arguments.text(others),
+LayoutOptions LayoutOptions::from(const pg::NamedArguments &arguments) {
+    std::optional<Datum> meta_columns = arguments.value("meta_columns", JSONBOID);
+    return {arguments.text("key"), arguments.text("valid_to_current"),
             meta_columns ? DatumGetJsonbP(*meta_columns) : nullptr,
-            unambiguous_zone(arguments.text(others + 2))};
+            unambiguous_zone(arguments.text("time_zone"))};
 }
 
 std::optional<Layout> read_layout(Oid relid) {

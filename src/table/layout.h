@@ -6,7 +6,7 @@
 // every table that is to be attached, and would stay with one that is detached.
 #pragma once
 
-#include "pg/arguments.h"
+#include "pg/named_arguments.h"
 #include "pg/text.h"
 
 extern "C" {
@@ -50,8 +50,7 @@ struct LayoutOptions {
     Jsonb *meta_columns = nullptr;
     const char *time_zone = nullptr;
 
-    // From `key` at one position, and the other three, in the order above, from another on.
-    static LayoutOptions from(const pg::Arguments &arguments, int key, int others);
+    static LayoutOptions from(const pg::NamedArguments &arguments);
 };
 
 // The relation must be locked. A partition has no layout of its own.

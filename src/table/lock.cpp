@@ -1,9 +1,9 @@
 #include "table/lock.h"
 
-#include "citus/readiness.h"
+#include "pg/compat.h"
 #include "pg/text.h"
 #include "pg/transaction.h"
-#include "pg/versions.h"
+#include "table/cluster.h"
 
 extern "C" {
 #include "access/relation.h"
@@ -163,7 +163,7 @@ void lock_partitions_and_check(Oid relid, AclMode rights) {
         check_reaches_all_rows(relid, ACL_UPDATE_CHR);
     if (rights & ACL_DELETE)
         check_reaches_all_rows(relid, ACL_DELETE_CHR);
-    citus::check_ready_to_write(relid);
+    cluster().check_ready_to_write(relid);
 }
 
 } // namespace

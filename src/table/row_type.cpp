@@ -1,6 +1,6 @@
 #include "table/row_type.h"
 
-#include "pg/versions.h"
+#include "pg/compat.h"
 
 extern "C" {
 #include "access/relation.h"

@@ -15,8 +15,8 @@ from model.steps.calls import Calls
 from model.steps.columns import ColumnChanges
 from model.steps.hand_edits import HandEdits
 from model.steps.transactions import Transactions
+from model.test_lookup_model import LookupChecks
 from support.citus import distribute, distribution
-from test_lookup_model import LookupChecks
 
 REFUSED_BY_CITUS = ("INSERT INTO src (v, u)", "ALTER TABLE src ALTER id TYPE", "REINDEX TABLE")
 AN_HOUR_LATER = "dbt_valid_from + interval '1 hour'"
@@ -89,11 +89,13 @@ class DistributedLookups(LookupChecks, Distributed):
         """Citus cannot plan the usual oracle, so the join of a local copy is the oracle here."""
         joined = "SELECT valid_from, valid_to, a::text, b::text FROM scd2_join(NULL::{0}, NULL::{0}, %s)"
         layout = self.query(
-            "SELECT pg_get_constraintdef(oid) FROM pg_constraint"
+            "SELECT pg_get_expr(conbin, conrelid) FROM pg_constraint"
             " WHERE conrelid = 'snap'::regclass AND conname = 'scd2_layout'"
+            " UNION ALL SELECT replace(pg_get_expr(indpred, indrelid), 'false AND', 'true OR') FROM pg_index"
+            " WHERE indrelid = 'snap'::regclass AND indexrelid::regclass::text ~ 'scd2_layout'"
         )
         self.sql("CREATE TABLE copy AS TABLE snap")
-        self.sql(f"ALTER TABLE copy ADD CONSTRAINT scd2_layout {layout[0][0]}")
+        self.sql(f"ALTER TABLE copy ADD CONSTRAINT scd2_layout CHECK ({layout[0][0]}) NOT VALID")
         ours, theirs = (self.query(joined.format(table), condition) for table in ("snap", "copy"))
         self.sql("DROP TABLE copy")
         assert sorted(map(str, ours)) == sorted(map(str, theirs)), condition

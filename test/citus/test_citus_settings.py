@@ -186,7 +186,7 @@ def test_results_that_come_as_text(clerk, as_text, session):
     run("2025-02-03", "UPDATE {0} SET v = 'b' WHERE id < 5; DELETE FROM {0} WHERE id = 5")
     run("2025-03-01", "UPDATE {0} SET v = 'c' WHERE id < 3; INSERT INTO {0} (id) VALUES (5)")
     assert distribution(clerk, "snap")
-    everything = "SELECT scd2_row_text(ROW(t.*)) FROM {t} AS t"
+    everything = "SELECT scd2_internal.scd2_row_text(ROW(t.*)) FROM {t} AS t"
     sound = agree(everything)
 
     for query in (

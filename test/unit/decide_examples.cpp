@@ -1,9 +1,9 @@
 // Each rule of decide.h, on the smallest input that shows it.
 #include <gtest/gtest.h>
 
-#include "snapshot/decide.h"
+#include "rules/decide.h"
 
-namespace scd2::snapshot {
+namespace scd2::rules {
 namespace {
 
 using Kind = Action::Kind;
@@ -113,7 +113,12 @@ TEST(Dating, OneAsOfChangesAKeyOnce) {
     EXPECT_EQ(decide(again, OpenVersion{now, now}, row({}, Difference::none)).kind, Kind::keep);
     EXPECT_EQ(decide(again, OpenVersion{now, now}, row({})).kind, Kind::refuse);
     EXPECT_EQ(decide(again, OpenVersion{3, now}, row({})).kind, Kind::refuse);
-    EXPECT_EQ(decide(again, {}, row({}), closed_at(now)).kind, Kind::refuse);
+}
+
+TEST(Dating, AKeyThatOneAsOfDeletedCanComeBackAtOnce) {
+    Action action = decide(with(check, &Rules::run_time_taken, true), {}, row({}), closed_at(now));
+    EXPECT_EQ(action.kind, Kind::insert);
+    EXPECT_EQ(action.at, now);
 }
 
 TEST(Deletion, AMissingKeyFollowsHardDeletes) {
@@ -189,29 +194,29 @@ TEST(Log, AbsenceDeletesNothing) {
 }
 
 TEST(Duplicates, AreAnErrorByDefaultEvenIfEqual) {
-    Contest contest(OnDuplicate::error);
-    EXPECT_FALSE(contest.is_undecided());
-    contest.challenge(true, true, false);
-    EXPECT_TRUE(contest.is_undecided());
+    Tiebreak tiebreak(OnDuplicate::error);
+    EXPECT_FALSE(tiebreak.is_undecided());
+    tiebreak.next(true, true, false);
+    EXPECT_TRUE(tiebreak.is_undecided());
 }
 
 TEST(Duplicates, OnlyATieForTheLeadIsUndecided) {
-    Contest contest(OnDuplicate::latest);
-    contest.challenge(true, true, false);
-    EXPECT_FALSE(contest.is_undecided());
-    contest.challenge(true, true, true);
-    contest.challenge(true, true, false);
-    EXPECT_TRUE(contest.is_undecided());
-    EXPECT_EQ(contest.challenge(false, false, true), Contest::Outcome::replaces);
-    EXPECT_FALSE(contest.is_undecided());
+    Tiebreak tiebreak(OnDuplicate::latest);
+    tiebreak.next(true, true, false);
+    EXPECT_FALSE(tiebreak.is_undecided());
+    tiebreak.next(true, true, true);
+    tiebreak.next(true, true, false);
+    EXPECT_TRUE(tiebreak.is_undecided());
+    EXPECT_EQ(tiebreak.next(false, false, true), Tiebreak::Outcome::replaces);
+    EXPECT_FALSE(tiebreak.is_undecided());
 }
 
 TEST(Duplicates, ALogKeepsOneRowPerMoment) {
-    Contest contest(OnDuplicate::sequence);
-    EXPECT_EQ(contest.challenge(true, false, true), Contest::Outcome::replaces);
-    EXPECT_EQ(contest.challenge(false, false, true), Contest::Outcome::follows);
-    EXPECT_FALSE(contest.is_undecided());
+    Tiebreak tiebreak(OnDuplicate::sequence);
+    EXPECT_EQ(tiebreak.next(true, false, true), Tiebreak::Outcome::replaces);
+    EXPECT_EQ(tiebreak.next(false, false, true), Tiebreak::Outcome::follows);
+    EXPECT_FALSE(tiebreak.is_undecided());
 }
 
 } // namespace
-} // namespace scd2::snapshot
+} // namespace scd2::rules

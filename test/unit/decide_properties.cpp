@@ -5,9 +5,9 @@
 #include <random>
 #include <vector>
 
-#include "snapshot/decide.h"
+#include "rules/decide.h"
 
-namespace scd2::snapshot {
+namespace scd2::rules {
 namespace {
 
 using Kind = Action::Kind;
@@ -95,7 +95,7 @@ public:
         return {updated_at, one_in(4) ? std::optional<Time>(below(40)) : std::nullopt, one_in(4), below(2)};
     }
 
-    // In order of time, with at most one row a moment, as a Contest leaves them.
+    // In order of time, with at most one row a moment, as a Tiebreak leaves them.
     Rows rows(const Rules &rules) {
         std::map<Time, Row> by_time;
         for (int count = below(rules.is_log() ? 5 : 2); count > 0; count--) {
@@ -209,4 +209,4 @@ TEST(EveryLog, GivesOneHistoryHoweverItIsDelivered) {
 }
 
 } // namespace
-} // namespace scd2::snapshot
+} // namespace scd2::rules

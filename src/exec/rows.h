@@ -1,0 +1,56 @@
+// A query's rows, evaluated once, of which any can be kept and read again later.
+#pragma once
+
+#include "exec/heap_scan.h"
+#include "exec/spool.h"
+
+namespace scd2::exec {
+
+class Rows {
+public:
+    explicit Rows(HeapScan *heap) : heap_(heap) {}
+    Rows(const pg::Select &query, int kilobytes)
+        : query_(query), kept_(pg::make<Spool>(pg::columns_of(query.columns()), kilobytes)) {}
+    // In place if the query's plan allows.
+    static Rows of(const pg::Select &query, int kilobytes);
+
+    HeapScan *heap() const { return heap_; }
+
+    // Calls visit(row) for each row, in a memory context that is reset afterwards. It must not call SPI.
+    template <class Visit>
+    void scan(Visit visit) {
+        if (heap_)
+            return heap_->scan([&](Row &row, RowId id) {
+                id_ = id;
+                visit(row);
+                return true;
+            });
+        query_->stream([&](TupleTableSlot *slot) {
+            slot_getallattrs(slot_ = slot);
+            row_.point_at(slot->tts_values, slot->tts_isnull);
+            visit(row_);
+        });
+    }
+
+    // The id of the row being visited. It is free for a heap's row; any other has to be spooled.
+    RowId keep() {
+        if (heap_)
+            return id_;
+        kept_->add(slot_);
+        return kept_->size() - 1;
+    }
+
+    // After the scan, in ascending order of id.
+    Row &fetch(RowId id);
+    void end();
+
+private:
+    std::optional<pg::Select> query_;
+    HeapScan *heap_ = nullptr;
+    RowId id_ = 0; // the heap's current row, or the spool's next
+    Row row_;
+    TupleTableSlot *slot_ = nullptr;
+    Spool *kept_ = nullptr;
+};
+
+} // namespace scd2::exec

@@ -1,0 +1,66 @@
+// Finding a window's versions in the table's pages, with parallel workers if the table is large.
+#pragma once
+
+#include "exec/heap_scan.h"
+#include "exec/sort_key.h"
+#include "exec/workers.h"
+#include "lookup/diff/window.h"
+#include "store/key_hash.h"
+#include "table/key_reader.h"
+
+namespace scd2::lookup {
+
+struct Selected {
+    uint64 key_hash;
+    std::string_view order; // sorts as OrderedVersions must
+    std::string_view tuple; // of the table's row type
+};
+
+// These are most of the live versions and hardly ever wanted, so little is kept of each.
+struct Spanning {
+    uint64 key_hash;
+    exec::RowId address;
+};
+
+// What it is given is valid only during the call.
+class Finds {
+public:
+    virtual void add_selected(const Selected &version) = 0;
+    virtual void add_spanning(std::span<const Spanning> versions) = 0;
+};
+
+class PageReader {
+public:
+    // Whether the key can be sorted as bytes, and the times need no conversion.
+    static bool can_read(const Table &target);
+
+    // The heap's rows must have all of the table's columns.
+    PageReader(const Table &target, const Window &window, exec::HeapScan &heap, Finds &finds);
+
+    // `plan` is the heap's.
+    void read_all(const PlannedStmt *plan);
+    // Reads the parts of the table that it draws the tickets for, and calls `pause` often.
+    void read_share(exec::Tickets &tickets, std::span<const BlockNumber> block_counts,
+                    pg::Callback<void()> pause);
+    // A spanning version in full, valid until the next call.
+    Selected read_again(exec::RowId address);
+
+private:
+    void read_block(int leaf, BlockNumber block);
+    Selected in_full(exec::Row &row);
+    void flush_spanning();
+
+    const Table &target_;
+    const Window window_;
+    exec::HeapScan &heap_;
+    Finds &finds_;
+    const int start_;
+    const int end_;
+    table::KeyReader key_of_;
+    store::KeyHash hash_;
+    exec::SortKey order_;
+    std::array<Spanning, 500> spanning_;
+    size_t spanning_count_ = 0;
+};
+
+} // namespace scd2::lookup

@@ -1,0 +1,110 @@
+// The run log's way into a dump and back. The install script explains the gate.
+#include "pg/result_rows.h"
+#include "runlog/access.h"
+#include "table/extension.h"
+#include "table/lock.h"
+
+extern "C" {
+#include "commands/trigger.h"
+#include "utils/acl.h"
+#include "utils/array.h"
+}
+
+namespace scd2::runlog {
+namespace {
+
+bool owns_extension() {
+    return has_privs_of_role(GetUserId(), table::Extension::installed().owner);
+}
+
+pg::Parameter readable_targets() {
+    static SPIPlanPtr plan = nullptr;
+    pg::Result all = run_as_owner(plan, "SELECT target::oid FROM {schema}.scd2_tables", {});
+    pg::Vec<Datum> readable;
+    for (int64 row = 0; row < all.count; row++)
+        if (Datum target = all.value(row, 0).value_or(0);
+            table::may_read_all(DatumGetObjectId(target)) == true)
+            readable.push(target);
+    return {OIDARRAYOID, PointerGetDatum(construct_array(readable.begin(), readable.size(), OIDOID,
+                                                         sizeof(Oid), true, TYPALIGN_INT))};
+}
+
+// No more than scd2_runs shows the caller. A bookmark means nothing in another cluster.
+void dump(pg::ResultRows &result) {
+    stream_as_owner(R"(
+        WITH shown AS (
+            SELECT t, t.table_id, c.oid::regclass AS target, $3 OR pg_has_role($2, c.relowner, 'USAGE') AS owned
+            FROM {schema}.scd2_tables t LEFT JOIN pg_class c ON c.oid = t.target::oid
+            WHERE c.oid = ANY ($1) OR (c.oid IS NULL AND $3))
+        SELECT 'table', to_jsonb(t) - 'bookmark' - CASE WHEN owned THEN '' ELSE 'definition' END
+                        || jsonb_build_object('target', target)
+        FROM shown
+        UNION ALL
+        SELECT 'run', to_jsonb(r) - CASE WHEN owned OR r.role = pg_get_userbyid($2) THEN '' ELSE 'arguments' END
+        FROM {schema}.scd2_run_log r JOIN shown USING (table_id)
+        UNION ALL
+        SELECT 'marks', to_jsonb(m) FROM {schema}.scd2_undo_marks m JOIN shown USING (table_id))",
+                    {readable_targets(), GetUserId(), owns_extension()}, [&](TupleTableSlot *row) {
+                        slot_getallattrs(row);
+                        result.add({pg::get(row, 0), pg::get(row, 1)});
+                    });
+}
+
+void restore(const char *kind, Datum entry) {
+    struct Kind {
+        const char *name;
+        const char *statement;
+        SPIPlanPtr plan;
+    };
+    // The dump may have left the history table out.
+    static std::array<Kind, 3> kinds{{{"table", R"(
+        WITH restored AS (
+            INSERT INTO {schema}.scd2_tables
+            SELECT * FROM jsonb_populate_record(NULL::{schema}.scd2_tables,
+                                                $1 || jsonb_build_object('target', to_regclass($1 ->> 'target')))
+            ON CONFLICT DO NOTHING RETURNING last_run_id)
+        SELECT setval(tableoid, greatest(last_value, last_run_id))
+        FROM restored, {schema}.scd2_run_log_run_id_seq)",
+                                       nullptr},
+                                      {"run", R"(
+        INSERT INTO {schema}.scd2_run_log SELECT * FROM jsonb_populate_record(NULL::{schema}.scd2_run_log, $1)
+        ON CONFLICT DO NOTHING)",
+                                       nullptr},
+                                      {"marks", R"(
+        INSERT INTO {schema}.scd2_undo_marks SELECT * FROM jsonb_populate_record(NULL::{schema}.scd2_undo_marks, $1)
+        ON CONFLICT DO NOTHING)",
+                                       nullptr}}};
+    for (Kind &candidate : kinds)
+        if (pg::same(candidate.name, kind))
+            run_as_owner(candidate.plan, candidate.statement, {{JSONBOID, entry}});
+}
+
+} // namespace
+} // namespace scd2::runlog
+
+SQL_FUNCTION(scd2_dump_entries) {
+    scd2::pg::ResultRows result(fcinfo);
+    scd2::pg::with_spi([&] { scd2::runlog::dump(result); });
+    return 0;
+}
+
+SQL_FUNCTION(scd2_restore_entry) {
+    using namespace scd2;
+    auto *trigger = reinterpret_cast<TriggerData *>(fcinfo->context);
+    if (!CALLED_AS_TRIGGER(fcinfo) ||
+        !pg::same(pg::relation_sql(RelationGetRelid(trigger->tg_relation)), "scd2_dump.gate"))
+        ereport(ERROR, errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
+                errmsg("this function must be fired by scd2_dump.gate"));
+
+    TupleTableSlot *row = trigger->tg_trigslot;
+    slot_getallattrs(row);
+    if (!runlog::owns_extension()) {
+        // Anyone else could forge the log. Their restore goes on without it.
+        if (!std::exchange(fcinfo->flinfo->fn_extra, fcinfo->flinfo))
+            ereport(
+                WARNING, errmsg("the run log of scd2 is not restored"),
+                errdetail("Only the extension's owner can restore it. The history tables do not need it."));
+    } else if (!row->tts_isnull[0] && !row->tts_isnull[1])
+        pg::with_spi([&] { runlog::restore(pg::string_of(row->tts_values[0]), row->tts_values[1]); });
+    return PointerGetDatum(nullptr);
+}

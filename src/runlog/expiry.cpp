@@ -1,0 +1,61 @@
+#include "runlog/expiry.h"
+
+#include "runlog/access.h"
+#include "runlog/undo_record.h"
+
+extern "C" {
+#include "access/xact.h"
+}
+
+namespace scd2::runlog {
+namespace {
+
+// A table that runs seldom keeps this many runs, however old.
+constexpr int64 runs_kept = 1000;
+
+void expire_own(const char *table_id, TimestampTz horizon) {
+    static SPIPlanPtr plan = nullptr;
+    // The last old run that wrote stays, since an undo falls back to its run time.
+    run_as_owner(plan, R"(
+        WITH marks AS (
+            DELETE FROM {schema}.scd2_undo_marks WHERE (table_id, run_id, part) IN (
+                SELECT table_id, run_id, part FROM {schema}.scd2_undo_marks
+                WHERE table_id = $1::uuid AND logged_at < $2 FOR UPDATE SKIP LOCKED))
+        DELETE FROM {schema}.scd2_run_log
+        WHERE table_id = $1::uuid AND finished_at < $2
+          AND run_id < (SELECT run_id FROM {schema}.scd2_run_log WHERE table_id = $1::uuid
+                        ORDER BY run_id DESC OFFSET $3 - 1 LIMIT 1)
+          AND run_id IS DISTINCT FROM (SELECT max(run_id) FROM {schema}.scd2_run_log
+                                       WHERE table_id = $1::uuid AND finished_at < $2 AND in_effect))",
+                 {table_id, pg::Parameter::time(horizon), runs_kept});
+}
+
+void expire_abandoned(TimestampTz horizon) {
+    static SPIPlanPtr plan = nullptr;
+    run_as_owner(plan, R"(
+        WITH marks AS (
+            DELETE FROM {schema}.scd2_undo_marks WHERE (table_id, run_id, part) IN (
+                SELECT table_id, run_id, part FROM {schema}.scd2_undo_marks
+                WHERE logged_at < $1 FOR UPDATE SKIP LOCKED)),
+        dropped AS (
+            DELETE FROM {schema}.scd2_tables WHERE table_id IN (
+                SELECT table_id FROM {schema}.scd2_tables
+                WHERE logged_at < $1 AND NOT EXISTS (SELECT FROM pg_class WHERE oid = target::oid)
+                FOR UPDATE SKIP LOCKED)
+            RETURNING table_id)
+        DELETE FROM {schema}.scd2_run_log WHERE table_id = ANY (ARRAY(TABLE dropped)))",
+                 {pg::Parameter::time(horizon)});
+}
+
+} // namespace
+
+void expire_runs(const char *table_id) {
+    TimestampTz horizon = GetCurrentTimestamp() - undo_days * USECS_PER_DAY;
+    expire_own(table_id, horizon);
+    // Above READ COMMITTED, meeting another run here would fail this one. For the same reason, a table gets a
+    // day in which to tidy up after itself.
+    if (!IsolationUsesXactSnapshot())
+        expire_abandoned(horizon - USECS_PER_DAY);
+}
+
+} // namespace scd2::runlog

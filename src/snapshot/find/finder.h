@@ -1,0 +1,36 @@
+// Finders pick out the keys that may have changed. They only discard: see discard.h.
+#pragma once
+
+#include "pg/progress.h"
+#include "snapshot/find/candidates.h"
+#include "snapshot/find/recent_rows.h"
+#include "snapshot/outcome.h"
+
+namespace scd2::snapshot {
+
+// A finder need read neither the source nor the open versions, if it knows otherwise what they hold.
+struct Search {
+    const Plan &plan;
+    SourceRows &source;
+    OpenVersions &open;
+    const RecentRows &recent;
+    Candidates &candidates;
+    pg::Progress &progress;
+};
+
+// The functions return false, having changed nothing, if they do not suit the run.
+struct Finder {
+    const char *name; // for scd2_runs
+    // Fills the candidates and their counts.
+    bool (*find)(const Search &);
+    // If not null, fills a new table in a way of its own.
+    bool (*load)(const Plan &, Outcome &, pg::Progress &) = nullptr;
+};
+
+// Set when the library is loaded.
+inline Finder cluster_finder;
+
+// In the order in which they are tried. The last suits any run.
+std::span<const Finder *const> finders();
+
+} // namespace scd2::snapshot

@@ -1,0 +1,40 @@
+// The table's open versions. Like a source row, each starts with the plan's columns.
+#pragma once
+
+#include "exec/rows.h"
+#include "snapshot/queries.h"
+
+namespace scd2::snapshot {
+
+// dbt leaves times NULL where updated_at was. Such a version is older than any other.
+inline OpenVersion for_rules(const store::Version &version) {
+    return {version.period.start, version.updated_at.value_or(version.period.start), version.tombstone};
+}
+
+class OpenVersions {
+public:
+    OpenVersions(const Plan &plan, const Queries &queries);
+
+    template <class Visit>
+    void scan(Visit visit) {
+        rows.scan([&](exec::Row &row) {
+            // A heap delivers the closed versions too.
+            if (reader.is_open(row))
+                visit(row);
+        });
+    }
+
+    bool in_delete_scope(exec::Row &row) const { return scope_field_ < 0 || pg::is_true(row[scope_field_]); }
+    Time updated_at(exec::Row &row) const {
+        std::optional<Time> stored = reader.updated_at(row);
+        return stored ? *stored : reader.period(row).start;
+    }
+
+    store::Reader reader;
+    exec::Rows rows;
+
+private:
+    int scope_field_;
+};
+
+} // namespace scd2::snapshot

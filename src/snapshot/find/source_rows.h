@@ -1,0 +1,66 @@
+// The source's rows. Each starts with the plan's columns, in their stored types.
+#pragma once
+
+#include "exec/rows.h"
+#include "snapshot/plan.h"
+
+namespace scd2::snapshot {
+
+class SourceRows {
+public:
+    SourceRows(const Plan &plan, const pg::Select &query);
+
+    exec::Rows &rows() { return rows_; }
+    bool converts() const { return !conversions_.empty(); }
+
+    template <class Visit>
+    void scan(Visit visit) {
+        rows_.scan([&](exec::Row &row) { visit(converts() ? converted(row) : row); });
+    }
+    exec::Row &fetch(exec::RowId row_id) {
+        return converts() ? converted(rows_.fetch(row_id)) : rows_.fetch(row_id);
+    }
+
+    pg_attribute_always_inline std::optional<Time> updated_at(exec::Row &row) const {
+        return time(row, source_.updated_at);
+    }
+    pg_attribute_always_inline std::optional<Time> first_valid_from(exec::Row &row) const {
+        return time(row, source_.first_valid_from);
+    }
+    std::optional<TimestampTz> updated_instant(exec::Row &row) const;
+    bool is_deletion(exec::Row &row) const {
+        return source_.deleted_when && pg::is_true(row[source_.deleted_when->position]);
+    }
+    // The type in which a row delivers the output.
+    pg::Column column_of(const Selected &output) const;
+
+private:
+    struct Conversion {
+        int column;
+        pg::Cast to_stored;
+        pg::Cast back; // with `equal`, only where each value has to fit
+        pg::Equality *equal;
+    };
+
+    pg_attribute_always_inline std::optional<Time> time(exec::Row &row,
+                                                        const std::optional<Selected> &output) const {
+        if (!output)
+            return std::nullopt;
+        NullableDatum value = row[output->position];
+        if (value.isnull)
+            return std::nullopt;
+        return plan_.history().scale.from(value.value, output->column.type, output->column.name);
+    }
+    exec::Row &converted(exec::Row &row);
+    Datum fitted(const Conversion &conversion, Datum value) const;
+
+    const Plan &plan_;
+    Source source_; // with its outputs in the types that rows deliver
+    exec::Rows rows_;
+    pg::Vec<Conversion> conversions_;
+    exec::Row converted_;
+    Datum *values_;
+    bool *nulls_;
+};
+
+} // namespace scd2::snapshot

@@ -1,0 +1,120 @@
+#include "snapshot/run.h"
+
+#include "snapshot/decide/merge.h"
+#include "snapshot/find/finder.h"
+#include "snapshot/foreign.h"
+#include "snapshot/report.h"
+#include "snapshot/write.h"
+#include "table/cluster.h"
+
+namespace scd2::snapshot {
+namespace {
+
+runlog::UndoRecord *begin_undo_record(const Plan &plan) {
+    auto *undo = pg::make<runlog::UndoRecord>(
+        plan.key().values(), plan.run_time_is_clock ? std::optional(plan.rules.run_time) : std::nullopt);
+    if (plan.rules.strategy == Strategy::timestamp)
+        undo->compared_columns = pg::names_of(plan.columns);
+    for (const pg::Expression &entry : plan.tracked)
+        for (int position : entry.columns_used())
+            undo->compared_columns.push_once(plan.columns[position].name);
+    return undo;
+}
+
+// Rows are read and written without a look at their types, and a function in the source can alter the table.
+void check_unaltered(const Plan &plan) {
+    if (plan.target.exists() && plan.target.pending_renames.empty())
+        plan.history().check_unaltered();
+}
+
+// Returns the finder's name. A new table has no open versions, and needs no finder.
+const char *find(const Plan &plan, SourceRows &source, OpenVersions *open, const RecentRows &recent,
+                 Candidates &candidates, pg::Progress &progress) {
+    if (open)
+        return (*std::ranges::find_if(
+                    finders(),
+                    [&](const Finder *finder) {
+                        return finder->find({plan, source, *open, recent, candidates, progress});
+                    }))
+            ->name;
+    progress.begin("reading the source");
+    source.scan([&](exec::Row &row) {
+        progress.count_row();
+        candidates.add(source, row);
+    });
+    candidates.impact.source_rows = candidates.source_rows.size();
+    return nullptr;
+}
+
+} // namespace
+
+Run::Run(const pg::NamedArguments &arguments)
+    : record{.arguments = arguments.json}, options_(read_options(arguments)), guards_(options_) {
+    const Oid relid = lock_target(options_);
+    const std::optional<TimestampTz> remote_snapshot = earliest_remote_snapshot(options_);
+    const Source source = open_source(options_);
+    plan_ = make_plan(options_, source, prepare_target(relid, options_, source, guards_));
+    queries_ = Queries::of(plan_);
+    check_remote_snapshot(remote_snapshot, plan_, *queries_);
+}
+
+std::optional<int64> Run::finish(TimestampTz clock) {
+    queries_->check_snapshot();
+    record.run_at = set_run_time(plan_, options_, clock);
+    Outcome outcome;
+    table::cluster().with_callers_settings(plan_.history(), plan_.source.relations,
+                                           queries_->open ? queries_->open->plan()->relationOids : NIL,
+                                           [&] { outcome = compare_and_write(); });
+    report(plan_, outcome, guards_, record);
+    if (options_.dry_run)
+        return std::nullopt;
+    return runlog::record(plan_.history(), record, memory_after(plan_, outcome, record));
+}
+
+Outcome Run::compare_and_write() {
+    const Plan &plan = plan_;
+    pg::Progress progress(plan.history().sql);
+    SourceRows source(plan, queries_->source);
+    check_unaltered(plan);
+    OpenVersions *open = plan.target.created ? nullptr : pg::make<OpenVersions>(plan, *queries_);
+    const RecentRows recent(plan, source, open);
+    store::Edits edits(plan.history(), plan.key(), plan.columns, store::Edits::Shards::unlocked,
+                       options_.dry_run);
+    Outcome outcome{.undo = options_.dry_run ? nullptr : begin_undo_record(plan),
+                    .updates_by_column = pg::allocate<int64>(plan.columns.size())};
+    auto loads = [&](const Finder *finder) { return finder->load && finder->load(plan, outcome, progress); };
+
+    TransactionId own_id = InvalidTransactionId;
+    if (plan.loads_row_by_row() && store::can_write_heap(edits)) {
+        own_id = load(plan, source, edits, outcome, progress);
+        source.rows().end();
+    } else if (plan.loads_row_by_row() && std::ranges::any_of(finders(), loads))
+        source.rows().end();
+    else {
+        Candidates candidates(plan, source);
+        outcome.finder = find(plan, source, open, recent, candidates, progress);
+        source.rows().end();
+        if (open)
+            open->rows.end();
+        check_unaltered(plan);
+        decide(plan, candidates, edits, outcome, progress);
+        outcome.open_count += candidates.open_count;
+        candidates.end();
+        check_unaltered(plan);
+        if (plan.target.key_may_drift)
+            guards_.check_key_drift(outcome.impact, plan.history().sql);
+        guards_.check_impact(outcome.impact, plan.history().sql);
+        if (!options_.dry_run)
+            own_id = write(plan, edits, progress);
+    }
+    edits.end();
+    if (plan.target.created && !options_.dry_run) {
+        check_unaltered(plan);
+        index_new_table(plan, progress);
+    }
+    outcome.bookmark =
+        recent.bookmark(outcome.impact.source_rows, outcome.open_count, outcome.counts.stale, own_id);
+    return outcome;
+}
+
+} // namespace scd2::snapshot

@@ -1,0 +1,30 @@
+// One run on one table, in two halves, so that several can share a snapshot and a run time.
+#pragma once
+
+#include "snapshot/outcome.h"
+#include "snapshot/queries.h"
+
+namespace scd2::snapshot {
+
+// It needs an SPI connection, and lives in the current memory context.
+class Run {
+public:
+    // Takes every lock, and creates, takes over or alters the table.
+    explicit Run(const pg::NamedArguments &arguments);
+
+    // Reads under the active snapshot, writes and logs. Both the snapshot and the clock must postdate every
+    // wait for a lock. Returns the run's id, unless it is a dry run.
+    std::optional<int64> finish(TimestampTz clock);
+
+    runlog::Run record;
+
+private:
+    Outcome compare_and_write();
+
+    const Options options_;
+    Guards guards_;
+    Plan plan_;
+    std::optional<Queries> queries_;
+};
+
+} // namespace scd2::snapshot
