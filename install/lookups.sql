@@ -1,6 +1,6 @@
 -- Reading history
 --
--- The bodies in SQL are placeholders: see src/lookup/inline.h. They are PARALLEL RESTRICTED so that the planner
+-- The bodies in SQL are placeholders: see src/lookup/inline/inline.h. They are PARALLEL RESTRICTED so that the planner
 -- judges the query that replaces them, which may read a temporary table or call a policy's functions.
 
 CREATE FUNCTION scd2_internal.scd2_inline_support(internal) RETURNS internal LANGUAGE c STRICT AS 'MODULE_PATHNAME';

@@ -25,7 +25,7 @@ CREATE TABLE scd2_internal.scd2_run_log (
     arguments jsonb,
     in_effect boolean NOT NULL, -- a snapshot that wrote, and has not been undone
     undone_by bigint,
-    clock_time bigint,          -- these two belong to the undo record: see src/table/undo_record.h
+    clock_time bigint,          -- these two belong to the undo record: see src/runlog/undo_record.h
     compared_columns text[],
     PRIMARY KEY (table_id, run_id)
 );
@@ -54,7 +54,7 @@ CREATE TABLE scd2_internal.scd2_tables (
     source_columns text[] NOT NULL,
     definition bigint,
     bookmark bytea,
-    snapshot_id bigint, -- from here to alerted_at is the trend: see src/table/trend.h
+    snapshot_id bigint, -- from here to alerted_at is the trend: see src/runlog/trend.h
     snapshot_at timestamptz,
     usual_interval bigint,
     intervals bigint[] NOT NULL,

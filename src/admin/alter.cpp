@@ -264,15 +264,14 @@ private:
             });
             store::apply(edits, reader.progress);
         });
-        int64 changed = edits.changed;
         edits.end();
         ProblemCounts(history_, key).check_no_worse_than(before, option, history_.sql);
-        if (changed > 0)
+        if (edits.changed > 0)
             moves.update_undo_records(history_);
         moves.end();
         if (last_vacated)
             reserve_ids(last_vacated);
-        return changed;
+        return edits.changed;
     }
 
     void check_free_for_open_end(Timestamp end) const {

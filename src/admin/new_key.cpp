@@ -184,9 +184,7 @@ int64 fill_key_columns(table::History &history, const char *list, const char *so
     }
 
     int64 changed = 0;
-    const pg::Columns filled = added.map([&](const pg::Column &column) {
-        return history.all_columns[pg::find_column(history.all_columns, column.name)];
-    });
+    const pg::Columns filled = columns_new_to(table::Key::parse(list, history.columns(), "t"), old_key);
     if (!filled.empty())
         pg::with_new_snapshot([&] { changed = fill(history, from, filled); });
     return changed;

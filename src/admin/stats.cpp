@@ -6,7 +6,7 @@
 #include <cmath>
 
 extern "C" {
-#include "utils/datum.h"
+#include "utils/json.h"
 }
 
 namespace scd2::admin {
@@ -14,18 +14,15 @@ namespace {
 
 constexpr int listed = 10;
 
-// The names with the highest counts, highest first.
+// The names, in JSON, with the highest counts.
 class Ranking {
 public:
     bool admits(int64 count) const { return count > entries_.back().count; }
 
-    // The name is jsonb.
-    void add(Datum name, int64 count) {
-        if (entries_.back().count > 0)
-            pfree(DatumGetPointer(entries_.back().name));
-        MemoryContext outer = MemoryContextSwitchTo(context_);
-        entries_.back() = {datumCopy(name, false, -1), count};
-        MemoryContextSwitchTo(outer);
+    void add(const char *name, int64 count) {
+        if (entries_.back().name)
+            pfree(entries_.back().name);
+        entries_.back() = {MemoryContextStrdup(context_, name), count};
         for (int i = listed - 1; i > 0 && entries_[i].count > entries_[i - 1].count; i--)
             std::swap(entries_[i], entries_[i - 1]);
     }
@@ -34,17 +31,16 @@ public:
     NullableDatum json(const char *label) const {
         pg::Strings objects;
         for (const Entry &entry : entries_)
-            if (entry.count > 0)
-                objects.push(psprintf(R"({"%s": %s, "versions": %lld})", label,
-                                      DatumGetCString(DirectFunctionCall1(jsonb_out, entry.name)),
-                                      static_cast<long long>(entry.count)));
+            if (entry.name)
+                objects.push(
+                    psprintf(R"({"%s": %s, "versions": )" INT64_FORMAT "}", label, entry.name, entry.count));
         return pg::present(
             DirectFunctionCall1(jsonb_in, CStringGetDatum(psprintf("[%s]", pg::join(objects)))));
     }
 
 private:
     struct Entry {
-        Datum name;
+        char *name;
         int64 count;
     };
 
@@ -52,11 +48,10 @@ private:
     std::array<Entry, listed> entries_{};
 };
 
-Datum json_string(const char *text) {
-    JsonbValue value{};
-    value.type = jbvString;
-    value.val.string = {static_cast<int>(strlen(text)), const_cast<char *>(text)};
-    return PointerGetDatum(JsonbValueToJsonb(&value));
+const char *json_string(const char *text) {
+    StringInfo out = makeStringInfo();
+    escape_json(out, text);
+    return out->data;
 }
 
 class Statistics {
@@ -83,7 +78,8 @@ private:
         rows_ += versions.size();
         keys_++;
         if (busiest_keys_.admits(versions.size()))
-            busiest_keys_.add(json_(versions[0].key).value, versions.size());
+            busiest_keys_.add(DatumGetCString(DirectFunctionCall1(jsonb_out, json_(versions[0].key).value)),
+                              versions.size());
         const Version *previous = nullptr;
         for (const Version &version : versions) {
             if (!version.tombstone) {

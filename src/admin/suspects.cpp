@@ -1,4 +1,4 @@
-#include "admin/suspects.h"
+#include "admin/validate.h"
 
 #include "exec/byte_sort.h"
 

@@ -1,8 +1,6 @@
 #include "admin/validate.h"
 
-#include "admin/call.h"
 #include "admin/ids.h"
-#include "admin/suspects.h"
 #include "pg/transaction.h"
 #include "store/key_json.h"
 #include "table/lock.h"

@@ -2,13 +2,11 @@
 
 #include "citus/callers_text.h"
 #include "citus/catalog.h"
-#include "citus/finder.h"
 #include "citus/origin.h"
 #include "citus/placement.h"
 #include "citus/planner.h"
 #include "citus/readiness.h"
 #include "citus/statements.h"
-#include "citus/write.h"
 #include "table/cluster.h"
 
 namespace scd2::citus {
@@ -112,7 +110,7 @@ void install() {
     static const Citus citus;
     table::find_cluster = []() -> const table::Cluster * { return is_installed() ? &citus : nullptr; };
     store::shard_backend = write_to_shards;
-    snapshot::cluster_finder = {"pushdown", find_on_workers, load_on_workers};
+    snapshot::finders[0] = {"pushdown", find_on_workers, load_on_workers};
     install_planner_hook();
 }
 

@@ -1,4 +1,4 @@
-#include "citus/finder.h"
+#include "citus/citus.h"
 
 #include "citus/shard_source.h"
 #include "citus/statements.h"

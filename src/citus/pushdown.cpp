@@ -1,4 +1,4 @@
-#include "citus/finder.h"
+#include "citus/citus.h"
 
 #include "citus/row_text.h"
 #include "citus/shard_source.h"

@@ -1,4 +1,4 @@
-#include "citus/write.h"
+#include "citus/citus.h"
 
 #include "citus/statements.h"
 
@@ -16,7 +16,8 @@ const char *match_by_key_sql(const store::Edits &edits, exec::Spool &list) {
         for (int i = 0; i < key.size(); i++)
             has_nulls[i] |= edit->tts_isnull[store::Edits::first_key_field + i];
 
-    pg::Strings parts = key.sql(history.relid, "t");
+    pg::Strings parts;
+    pg::with_fixed_settings([&] { parts = key.sql(history.relid, "t"); });
     pg::Strings conditions;
     for (int i = 0; i < key.size(); i++) {
         // A worker might compute such a part otherwise. The id stands in for it.
@@ -41,25 +42,24 @@ public:
 
 private:
     const char *match_sql(exec::Spool &list) const override {
-        const char *match = nullptr;
-        if (edits_.names_by_key())
-            pg::with_fixed_settings([&] { match = match_by_key_sql(edits_, list); });
-        else if (edits_.history.distribution->replicated)
+        if (edits_.names_by_key)
+            return match_by_key_sql(edits_, list);
+        if (edits_.history.distribution->replicated)
             ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
                     errmsg("single versions of %s cannot be edited while Citus replicates it",
                            edits_.history.sql),
                     errhint("Call undistribute_table() first, and distribute the table again afterwards."));
-        return match ? match : SqlWriter::match_sql(list);
+        return SqlWriter::match_sql(list);
     }
 
     // For MERGE, Citus sends each shard only its own edits, provided that their query names one of its
     // tables. It takes no other kind of target than one that is distributed by hash.
     const char *update_sql() const override {
-        return edits_.names_by_key() && edits_.history.distribution->hashed ? R"(
+        return edits_.names_by_key && edits_.history.distribution->hashed ? R"(
             MERGE INTO {table} AS t
             USING (SELECT * FROM scd2_edits WHERE NOT EXISTS (SELECT FROM {table} WHERE false)) AS e ON {match}
             WHEN MATCHED THEN UPDATE SET {set})"
-                                                                            : SqlWriter::update_sql();
+                                                                          : SqlWriter::update_sql();
     }
 
     int64 run(exec::Spool &list, const char *sql) const override { return run_over(list, "scd2_edits", sql); }

@@ -47,9 +47,6 @@ bool ByteSort::Run::advance() {
             return false;
         record = reinterpret_cast<const Record *>(rest);
         rest += record->size();
-        // The processor cannot follow so many runs by itself.
-        for (int line = 0; line < 3; line++)
-            __builtin_prefetch(rest + 64 * (line + 1));
     }
     head = Entry::of(record);
     return true;

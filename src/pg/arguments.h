@@ -16,7 +16,6 @@ public:
     const char *text(int position) const {
         return call_->args[position].isnull ? nullptr : string_of(call_->args[position].value);
     }
-    bool flag(int position) const { return DatumGetBool(value(position).value_or(BoolGetDatum(false))); }
 
 private:
     FunctionCallInfo call_;

@@ -28,7 +28,7 @@ void stream_as_owner(const char *statement, pg::Parameters parameters, pg::RowHa
 pg::Result run_as_owner(SPIPlanPtr &plan, const char *statement, pg::Parameters parameters) {
     table::Extension extension = table::Extension::installed();
     const char *sql = in_log_schema(statement, extension);
-    // An update moves the tables.
+    // The text may name another table now, or another schema after an update.
     if (plan &&
         !pg::same(static_cast<CachedPlanSource *>(linitial(SPI_plan_get_plan_sources(plan)))->query_string,
                   sql))

@@ -51,32 +51,26 @@ void dump(pg::ResultRows &result) {
 }
 
 void restore(const char *kind, Datum entry) {
-    struct Kind {
-        const char *name;
-        const char *statement;
-        SPIPlanPtr plan;
-    };
     // The dump may have left the history table out.
-    static std::array<Kind, 3> kinds{{{"table", R"(
-        WITH restored AS (
-            INSERT INTO {schema}.scd2_tables
-            SELECT * FROM jsonb_populate_record(NULL::{schema}.scd2_tables,
-                                                $1 || jsonb_build_object('target', to_regclass($1 ->> 'target')))
-            ON CONFLICT DO NOTHING RETURNING last_run_id)
-        SELECT setval(tableoid, greatest(last_value, last_run_id))
-        FROM restored, {schema}.scd2_run_log_run_id_seq)",
-                                       nullptr},
-                                      {"run", R"(
-        INSERT INTO {schema}.scd2_run_log SELECT * FROM jsonb_populate_record(NULL::{schema}.scd2_run_log, $1)
-        ON CONFLICT DO NOTHING)",
-                                       nullptr},
-                                      {"marks", R"(
-        INSERT INTO {schema}.scd2_undo_marks SELECT * FROM jsonb_populate_record(NULL::{schema}.scd2_undo_marks, $1)
-        ON CONFLICT DO NOTHING)",
-                                       nullptr}}};
-    for (Kind &candidate : kinds)
-        if (pg::same(candidate.name, kind))
-            run_as_owner(candidate.plan, candidate.statement, {{JSONBOID, entry}});
+    static SPIPlanPtr table_plan = nullptr;
+    if (pg::same(kind, "table"))
+        run_as_owner(table_plan, R"(
+            WITH restored AS (
+                INSERT INTO {schema}.scd2_tables
+                SELECT * FROM jsonb_populate_record(NULL::{schema}.scd2_tables,
+                                                    $1 || jsonb_build_object('target', to_regclass($1 ->> 'target')))
+                ON CONFLICT DO NOTHING RETURNING last_run_id)
+            SELECT setval(tableoid, greatest(last_value, last_run_id)) FROM restored, {schema}.scd2_run_log_run_id_seq)",
+                     {{JSONBOID, entry}});
+
+    static SPIPlanPtr plan = nullptr;
+    for (auto [name, table] : {std::pair("run", "scd2_run_log"), {"marks", "scd2_undo_marks"}})
+        if (pg::same(kind, name))
+            run_as_owner(plan,
+                         psprintf(R"(
+                INSERT INTO {schema}.%s SELECT * FROM jsonb_populate_record(NULL::{schema}.%s, $1) ON CONFLICT DO NOTHING)",
+                                  table, table),
+                         {{JSONBOID, entry}});
 }
 
 } // namespace

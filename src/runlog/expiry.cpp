@@ -1,7 +1,6 @@
-#include "runlog/expiry.h"
+#include "runlog/log.h"
 
 #include "runlog/access.h"
-#include "runlog/undo_record.h"
 
 extern "C" {
 #include "access/xact.h"

@@ -2,7 +2,6 @@
 
 #include "pg/errors.h"
 #include "runlog/access.h"
-#include "runlog/expiry.h"
 #include "table/adopt.h"
 #include "table/cluster.h"
 

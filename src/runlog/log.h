@@ -61,4 +61,8 @@ int64 record(const table::History &history, const Run &run, const Memory &memory
 // Whether a transaction other than this one has logged a snapshot of the table since then.
 bool another_has_run_since(TimestampTz time, const table::History &history);
 
+// Removes what has expired: the table's own old runs, and what tables that no longer run have left behind.
+// The table's run lock must be held. It waits for no run on another table.
+void expire_runs(const char *table_id);
+
 } // namespace scd2::runlog

@@ -24,14 +24,10 @@ std::optional<double> read_ratio(const pg::NamedArguments &arguments, const char
 }
 
 Interval *read_max_future(std::optional<Datum> value) {
-    auto *span = pg::make<Interval>();
-    if (!value)
-        span->time = USECS_PER_DAY;
-    else if (DatumGetBool(DirectFunctionCall2(interval_lt, *value, IntervalPGetDatum(span))))
+    if (value &&
+        DatumGetBool(DirectFunctionCall2(interval_lt, *value, IntervalPGetDatum(pg::make<Interval>()))))
         refuse_option("max_future cannot be negative", "Give an interval such as '1 day'.");
-    else
-        span = DatumGetIntervalP(*value);
-    return span;
+    return value ? DatumGetIntervalP(*value) : pg::make<Interval>(Interval{USECS_PER_DAY});
 }
 
 RangeVar *read_target(const char *text) {

@@ -18,4 +18,9 @@ struct Outcome {
     bytea *bookmark = nullptr;
 };
 
+// Raises the run's warnings and notices, and completes its row for the log.
+void report(const Plan &plan, const Outcome &outcome, const Guards &guards, runlog::Run &run);
+
+runlog::Memory memory_after(const Plan &plan, const Outcome &outcome, const runlog::Run &run);
+
 } // namespace scd2::snapshot

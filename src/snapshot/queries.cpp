@@ -1,6 +1,7 @@
 #include "snapshot/queries.h"
 
 #include "pg/transaction.h"
+#include "store/budget.h"
 #include "table/cluster.h"
 
 extern "C" {
@@ -100,6 +101,15 @@ Queries Queries::of(const Plan &plan) {
             return queries;
         before = queries.children;
     }
+}
+
+exec::Rows Queries::read_open(const Plan &plan, const store::Reader &reader) const {
+    exec::HeapScan *heap = open ? nullptr : reader.heap(evolved_table_sql(plan));
+    if (!heap)
+        return {open ? *open : pg::Select(open_versions_sql(plan)), store::list_kilobytes()};
+    for (const table::OpenIndex &index : plan.target.open_indexes)
+        heap->narrow_to(index.table, index.index);
+    return exec::Rows(heap);
 }
 
 List *Queries::relations() const {

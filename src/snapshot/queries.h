@@ -1,6 +1,7 @@
 // A run's queries on its source and its table.
 #pragma once
 
+#include "exec/rows.h"
 #include "snapshot/plan.h"
 #include "store/reader.h"
 
@@ -16,6 +17,7 @@ struct Queries {
     // Raises 40001 if the transaction's snapshot is older than one of the relations, or if the active one
     // gives them other partitions than the plans do.
     void check_snapshot() const;
+    exec::Rows read_open(const Plan &plan, const store::Reader &reader) const;
 
 private:
     List *relations() const;

@@ -1,4 +1,4 @@
-#include "snapshot/report.h"
+#include "snapshot/outcome.h"
 
 namespace scd2::snapshot {
 namespace {

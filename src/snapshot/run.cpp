@@ -3,7 +3,6 @@
 #include "snapshot/decide/merge.h"
 #include "snapshot/find/finder.h"
 #include "snapshot/foreign.h"
-#include "snapshot/report.h"
 #include "snapshot/write.h"
 #include "table/cluster.h"
 
@@ -30,13 +29,9 @@ void check_unaltered(const Plan &plan) {
 // Returns the finder's name. A new table has no open versions, and needs no finder.
 const char *find(const Plan &plan, SourceRows &source, OpenVersions *open, const RecentRows &recent,
                  Candidates &candidates, pg::Progress &progress) {
-    if (open)
-        return (*std::ranges::find_if(
-                    finders(),
-                    [&](const Finder *finder) {
-                        return finder->find({plan, source, *open, recent, candidates, progress});
-                    }))
-            ->name;
+    for (const Finder &finder : finders)
+        if (open && finder.find({plan, source, *open, recent, candidates, progress}))
+            return finder.name;
     progress.begin("reading the source");
     source.scan([&](exec::Row &row) {
         progress.count_row();
@@ -82,13 +77,12 @@ Outcome Run::compare_and_write() {
                        options_.dry_run);
     Outcome outcome{.undo = options_.dry_run ? nullptr : begin_undo_record(plan),
                     .updates_by_column = pg::allocate<int64>(plan.columns.size())};
-    auto loads = [&](const Finder *finder) { return finder->load && finder->load(plan, outcome, progress); };
+    auto loads = [&](const Finder &finder) { return finder.load && finder.load(plan, outcome, progress); };
 
     TransactionId own_id = InvalidTransactionId;
-    if (plan.loads_row_by_row() && store::can_write_heap(edits)) {
+    if (plan.loads_row_by_row() && store::can_write_heap(edits))
         own_id = load(plan, source, edits, outcome, progress);
-        source.rows().end();
-    } else if (plan.loads_row_by_row() && std::ranges::any_of(finders(), loads))
+    else if (plan.loads_row_by_row() && std::ranges::any_of(finders, loads))
         source.rows().end();
     else {
         Candidates candidates(plan, source);

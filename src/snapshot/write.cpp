@@ -47,6 +47,7 @@ TransactionId load(const Plan &plan, SourceRows &source, store::Edits &edits, Ou
             decider.end();
         });
     });
+    source.rows().end();
     candidates.end();
     return own_id;
 }

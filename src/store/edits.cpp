@@ -27,16 +27,18 @@ pg::Columns inserted_columns(const table::History &history, const pg::Columns &c
 
 Edits::Edits(const table::History &history, const table::Key &key, const pg::Columns &columns, Shards shards,
              bool dry_run)
-    : history(history), key(key), columns(columns), shards_(shards), dry_run_(dry_run),
-      name_width_(name_fields().size()), removals(name_fields(), list_kilobytes()),
-      ends(end_fields(), 2, sort_kilobytes()), changes(change_fields(), list_kilobytes()),
-      inserts(inserted_columns(history, columns), inserts_kilobytes()),
+    : history(history), key(key), columns(columns),
+      names_by_key(shards == Shards::unlocked && history.distribution),
+      removals(name_fields(), list_kilobytes()), ends(end_fields(), 2, sort_kilobytes()),
+      changes(change_fields(), list_kilobytes()),
+      inserts(inserted_columns(history, columns), inserts_kilobytes()), dry_run_(dry_run),
+      name_width_(name_fields().size()),
       id_of_(key.values(), history.scale.type, history.layout.ids_reserved_until),
       assigned_columns_(pg::allocate<bool>(columns.size())) {}
 
 pg::Columns Edits::name_fields() const {
     pg::Columns fields{{"partition", OIDOID}, {"tid", TIDOID}};
-    if (!names_by_key())
+    if (!names_by_key)
         return fields;
     fields.append({{"old_id", TEXTOID}, {"old_start", history.scale.type}});
     for (int i = 0; i < key.size(); i++)
@@ -63,7 +65,7 @@ pg::Columns Edits::change_fields() const {
 
 pg::Values Edits::put_name(pg::Values edit, const Version &stored) const {
     stored.address.put(edit);
-    if (names_by_key()) {
+    if (names_by_key) {
         edit.set(2, stored.id);
         edit.set(3, pg::nullable(stored.period.start));
         edit.from(first_key_field).assign(stored.key, key.size());

@@ -49,20 +49,14 @@ public:
     const table::History &history;
     const table::Key &key;
     const pg::Columns columns;
+    const bool names_by_key; // see first_key_field
 
     // An edit of a stored version starts with its address. If that is not enough, old_id, old_start and the
     // key's parts follow.
-    bool names_by_key() const { return shards_ == Shards::unlocked && history.distribution; }
     static constexpr int first_key_field = 4;
     // "column = value" for `changes` as e, and the table as t.
     pg::Strings assignments() const;
 
-private:
-    const Shards shards_;
-    const bool dry_run_;
-    const int name_width_;
-
-public:
     exec::Spool removals;
     exec::Sorter ends; // the changes that set valid_to alone, which is their last field, in physical order
     exec::Spool changes;
@@ -77,6 +71,8 @@ private:
     pg::Values put_name(pg::Values edit, const Version &stored) const;
     NullableDatum time_field(table::Meta meta, std::optional<Time> time) const;
 
+    const bool dry_run_;
+    const int name_width_;
     VersionId id_of_;
     std::array<Datum, 2> is_deleted_{CStringGetTextDatum("False"), CStringGetTextDatum("True")};
     pg::Vec<table::Meta> assigned_meta_;

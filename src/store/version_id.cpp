@@ -19,7 +19,8 @@ Expr *as_text(const pg::Column &part, int position) {
     return type < FirstGenbkiObjectId ? pg::cast(value, TEXTOID) : pg::cast_through_text(value, TEXTOID);
 }
 
-// The server's pg_md5_hash() looks the algorithm up on every call, which takes four times as long as this.
+// The server's MD5 looks the algorithm up for each hash, even in a reused context. That slows a first load by
+// a sixth.
 Datum md5_text(const StringInfoData &input) {
     std::array<unsigned char, MD5_DIGEST_LENGTH> digest;
     MD5_CTX state;

@@ -6,7 +6,7 @@ import pytest
 from harness.database import value
 from support.history import assert_current, assert_sound, day, digest, refused, run
 
-# At maintenance_work_mem = 1MB, the marks of about 18,000 open versions fit in memory.
+# At maintenance_work_mem = 1MB, the fingerprints of about 18,000 open versions fit in memory.
 MANY = 20_000
 
 EDITS = [
@@ -25,6 +25,12 @@ def make_source(conn, size, key="n"):
                n / 3.0 AS w, date '2023-01-01' + n % 9 AS updated_at
         FROM generate_series(1, {size}) AS n;
         CREATE TABLE src AS TABLE original""")
+
+
+def listen(conn):
+    messages = []
+    conn.add_notice_handler(lambda notice: messages.append(notice.message_primary))
+    return messages
 
 
 def assert_agree(conn, ways, edits, **call):
@@ -60,11 +66,18 @@ def test_the_heap_and_sql_paths_agree(conn, call):
         CREATE EVENT TRIGGER add_rule ON ddl_command_end WHEN TAG IN ('CREATE TABLE')
             EXECUTE FUNCTION add_rule()""")
 
-    def after(setting):
+    conn.execute(f"""
+        CREATE FUNCTION seen(n int) RETURNS boolean PARALLEL SAFE LANGUAGE plpgsql AS $$ BEGIN
+            IF n = 2 AND pg_backend_pid() <> {conn.info.backend_pid} THEN RAISE NOTICE 'read by a worker'; END IF;
+            RETURN true;
+        END $$""")
+    messages = listen(conn)
+
+    def after(setting, source="src"):
         def way(**call):
             with conn.transaction():
                 conn.execute(setting)
-                return run(conn, **call)
+                return run(conn, source, **call)
 
         return way
 
@@ -73,11 +86,15 @@ def test_the_heap_and_sql_paths_agree(conn, call):
         "by_fingerprint": after("SET LOCAL scd2.recent_rows = off"),
         # Only the executor takes predicate locks.
         "by_sql": after("SET TRANSACTION ISOLATION LEVEL SERIALIZABLE"),
-        "in_parallel": after("""SET LOCAL parallel_setup_cost = 0; SET LOCAL parallel_tuple_cost = 0;
-                                SET LOCAL min_parallel_table_scan_size = 0"""),
+        "in_parallel": after(
+            """SET LOCAL parallel_setup_cost = 0; SET LOCAL parallel_tuple_cost = 0;
+                                SET LOCAL min_parallel_table_scan_size = 0; SET LOCAL parallel_leader_participation = off""",
+            "SELECT * FROM src WHERE seen(n)",
+        ),
     }
     assert_agree(conn, ways, [*EDITS, "", "VACUUM ANALYZE", "DELETE FROM src WHERE n = 1"], **call)
     assert value(conn, "SELECT relhasrules FROM pg_class WHERE relname = 'by_sql'")
+    assert messages.count("read by a worker") == len(EDITS) + 3
 
 
 @pytest.mark.parametrize("source", ["src", "TABLE src LIMIT 1e9"])
@@ -98,10 +115,19 @@ def test_a_value_that_moves_between_columns_is_a_change(conn, source):
 
 
 def with_memory(conn, memory, source):
+    messages = listen(conn)
+
     def way(**call):
+        messages.clear()
         with conn.transaction():
+            conn.execute(
+                "SET LOCAL log_temp_files = 0; SET LOCAL trace_sort = on; SET LOCAL client_min_messages = log"
+            )
             conn.execute(f"SET LOCAL maintenance_work_mem = '{memory}'; SET LOCAL scd2.recent_rows = off")
-            return run(conn, source, **call)
+            counts = run(conn, source, **call)
+        way.spilled = any(message.startswith("temporary file") for message in messages)
+        way.sorted_on_disk = any("switching to external sort" in message for message in messages)
+        return counts
 
     return way
 
@@ -120,6 +146,14 @@ def test_spilling_agrees(conn, key):
     ways = spilling_and_not(conn)
     assert_agree(conn, ways, [EDITS[0], ";".join(EDITS[1:])], hard_deletes="invalidate")
     assert_current(conn, "id, v, w", table="heap_spilled")
+    assert [way.spilled for way in ways.values()] == [False, True, True]
+
+
+def test_sorting_on_disk_agrees(conn):
+    make_source(conn, MANY)
+    ways = spilling_and_not(conn)
+    assert_agree(conn, ways, ["", "UPDATE src SET v = repeat(md5(n::text), 25)"])
+    assert [way.sorted_on_disk for way in ways.values()] == [False, True, True]
 
 
 @pytest.mark.parametrize("on_duplicate", ["latest", "sequence"])

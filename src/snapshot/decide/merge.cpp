@@ -9,14 +9,6 @@ TupleTableSlot *make_buffer(const exec::Sorter &sorter) {
     return MakeSingleTupleTableSlot(sorter.blank()->tts_tupleDescriptor, &TTSOpsMinimalTuple);
 }
 
-// Moves the sorter's row into `buffer`.
-TupleTableSlot *take(exec::Sorter &sorter, TupleTableSlot *buffer) {
-    ExecCopySlot(buffer, sorter.current());
-    slot_getallattrs(buffer);
-    sorter.advance();
-    return buffer;
-}
-
 class Merge {
 public:
     Merge(const Plan &plan, Candidates &candidates, store::Edits &edits, Outcome &outcome,
@@ -39,6 +31,11 @@ public:
     Discarded discarded;
 
 private:
+    void take_row(TupleTableSlot *buffer) {
+        slot_getallattrs(ExecCopySlot(buffer, rows_.current()));
+        rows_.advance();
+    }
+
     void decide_next_key() {
         progress_.count_row();
         const int order = rows_.current() ? open_.compare(rows_.current()) : -1;
@@ -89,8 +86,8 @@ private:
         Tiebreak tiebreak(policy);
         bool more = false;
         outcome_.impact.unknown_rows += key_is_unknown_;
-        for (take(rows_, leader); rows_.current() && rows_.compare(leader, rows_.current(), key_size_) == 0;
-             take(rows_, leader)) {
+        for (take_row(leader); rows_.current() && rows_.compare(leader, rows_.current(), key_size_) == 0;
+             take_row(leader)) {
             progress_.count_row();
             TupleTableSlot *other = rows_.current();
             slot_getallattrs(other);

@@ -65,12 +65,9 @@ void Pasts::read_versions(exec::Spool &keys, bool null_parts, pg::Progress &prog
         matches.push(key.equal_sql(i, parts[i], psprintf("k.part%d", i)));
 
     // No index helps a join that matches NULLs, so all such keys are read, and of() passes over the others.
-    const char *statement = null_parts ? R"(
-        SELECT {columns} FROM {table} AS t WHERE EXISTS (SELECT FROM scd2_keys AS k WHERE {matches})
-        UNION ALL
-        SELECT {columns} FROM {table} AS t WHERE num_nulls({key}) > 0)"
-                                       : R"(
-        SELECT {columns} FROM {table} AS t WHERE EXISTS (SELECT FROM scd2_keys AS k WHERE {matches}))";
+    const char *statement = psprintf(
+        "SELECT {columns} FROM {table} AS t WHERE EXISTS (SELECT FROM scd2_keys AS k WHERE {matches}) %s",
+        null_parts ? "UNION ALL SELECT {columns} FROM {table} AS t WHERE num_nulls({key}) > 0" : "");
     store::Reader reader(history, key, key.inputs());
     const char *sql = pg::fill(statement, {{"columns", reader.list_sql()},
                                            {"table", evolved_table_sql(plan_)},

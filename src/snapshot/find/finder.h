@@ -27,10 +27,13 @@ struct Finder {
     bool (*load)(const Plan &, Outcome &, pg::Progress &) = nullptr;
 };
 
-// Set when the library is loaded.
-inline Finder cluster_finder;
+// Matches only keys, and passes on those with a row or version that the previous run did not see.
+bool find_recent_rows(const Search &search);
 
-// In the order in which they are tried. The last suits any run.
-std::span<const Finder *const> finders();
+bool find_by_fingerprints(const Search &search);
+
+// In the order in which they are tried; the last suits any run. The first is set when the library is loaded.
+inline std::array finders{Finder{}, Finder{"recent rows", find_recent_rows},
+                          Finder{"fingerprint", find_by_fingerprints}};
 
 } // namespace scd2::snapshot

@@ -5,11 +5,8 @@
 // differently, as when only one is compressed, they are merely compared in full later.
 #pragma once
 
-#include "snapshot/find/candidates.h"
 #include "snapshot/find/fingerprint_table.h"
 #include "store/key_hash.h"
-
-#include <xxhash.h>
 
 namespace scd2::snapshot {
 

@@ -92,13 +92,10 @@ Fingerprint *FingerprintTable::find(uint64 key) const {
 }
 
 void FingerprintTable::seal() {
-    constexpr uint32 lookahead = 16;
     slot_mask_ = pg_nextpower2_32(count_ + count_ / 2 + 2) - 1;
     slots_ = pg::allocate<uint32>(size_t{slot_mask_} + 1, context_);
     for (uint32 i = 0; i < count_; i++) {
         CHECK_FOR_INTERRUPTS();
-        if (i + lookahead < count_)
-            __builtin_prefetch(&slots_[prints_[i + lookahead].key & slot_mask_]);
         uint32 *slot = slot_for(prints_[i].key);
         if (*slot == 0)
             *slot = tag_of(prints_[i].key) | (i + 1);

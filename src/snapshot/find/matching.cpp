@@ -1,4 +1,4 @@
-#include "snapshot/find/matching.h"
+#include "snapshot/find/finder.h"
 
 #include "snapshot/find/discard.h"
 #include "snapshot/find/fingerprint.h"

@@ -1,7 +1,6 @@
 // The table's open versions. Like a source row, each starts with the plan's columns.
 #pragma once
 
-#include "exec/rows.h"
 #include "snapshot/queries.h"
 
 namespace scd2::snapshot {
@@ -13,7 +12,9 @@ inline OpenVersion for_rules(const store::Version &version) {
 
 class OpenVersions {
 public:
-    OpenVersions(const Plan &plan, const Queries &queries);
+    OpenVersions(const Plan &plan, const Queries &queries)
+        : reader(plan.history(), plan.key(), plan.columns), rows(queries.read_open(plan, reader)),
+          scope_field_(plan.delete_scope_sql ? reader.names().size() + 2 : -1) {}
 
     template <class Visit>
     void scan(Visit visit) {
