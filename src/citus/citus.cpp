@@ -5,7 +5,6 @@
 #include "citus/origin.h"
 #include "citus/placement.h"
 #include "citus/planner.h"
-#include "citus/readiness.h"
 #include "citus/statements.h"
 #include "table/cluster.h"
 

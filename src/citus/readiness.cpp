@@ -1,4 +1,3 @@
-#include "citus/readiness.h"
 
 #include "citus/catalog.h"
 #include "citus/placement.h"

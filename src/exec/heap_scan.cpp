@@ -191,7 +191,7 @@ int HeapScan::list_tuples(uint64 wanted) {
         ItemId item = PageGetItemId(page_, offset);
         chained |= ItemIdIsRedirected(item);
         if (ItemIdIsNormal(item)) {
-            __builtin_prefetch(tuple_at(offset)); // a scan of headers waits mostly for memory
+            __builtin_prefetch(tuple_at(offset));
             visible_[count++] = offset;
         }
     }
@@ -213,6 +213,7 @@ int HeapScan::read_visible(const Leaf &leaf, BlockNumber block) {
     heap_page_prune_opt(leaf.relation, buffer_);
     lock_page(leaf);
     const bool all_visible = PageIsAllVisible(page_) && !snapshot_->takenDuringRecovery;
+    prefetch_next_page(page_);
     int count = list_tuples(wanted);
     if (!all_visible) {
         auto invisible = [&](OffsetNumber offset) {

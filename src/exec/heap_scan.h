@@ -65,6 +65,7 @@ public:
         bool wanted = true;
         for (int i = 0; wanted && i < count; i++) {
             point_at(leaf.row, visible_[i]);
+            prefetch_next_page(leaf.row.tuple());
             if (sift(leaf.row) && (!leaf.filter || passes_filter(leaf, block, visible_[i])))
                 scratch_.use([&] { wanted = visit(leaf.row, id_of(number, block, visible_[i])); });
         }
@@ -90,6 +91,12 @@ private:
     HeapTupleData heap_tuple(const Leaf &leaf, BlockNumber block, OffsetNumber offset) const;
     void point_at(Row &row, OffsetNumber offset) const {
         row.point_at(tuple_at(offset), ItemIdGetLength(PageGetItemId(page_, offset)));
+    }
+    // The scan waits mostly for memory. A table's next page tends to be in the next buffer, and to have its
+    // tuples in the same places, so that is fetched piece by piece while this one is read.
+    static void prefetch_next_page(const void *place) {
+        for (int line = 0; line < 3; line++)
+            __builtin_prefetch(static_cast<const char *>(place) + BLCKSZ + 64 * line);
     }
 
     int read_visible(const Leaf &leaf, BlockNumber block);

@@ -1,4 +1,8 @@
-#include "snapshot/foreign.h"
+// Foreign tables, whose rows can be older than the run.
+//
+// postgres_fdw takes a remote snapshot when a transaction first plans or reads one, and keeps it to the end,
+// at every isolation level and through ROLLBACK TO. Rows older than another run's would revert that run.
+#include "snapshot/queries.h"
 
 extern "C" {
 #include "access/genam.h"

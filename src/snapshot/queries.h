@@ -29,4 +29,11 @@ const char *evolved_table_sql(const Plan &plan);
 // scope.
 const char *open_versions_sql(const Plan &plan, const char *table = nullptr);
 
+// If the transaction may have a remote snapshot already, a time that is no later than it. Ask once the run
+// has its turn, and before it touches the source. Nothing for a dry run, which takes no turn.
+std::optional<TimestampTz> earliest_remote_snapshot(const Options &options);
+
+// Raises 40001 if the queries may read a foreign table, and another transaction has run since `earliest`.
+void check_remote_snapshot(std::optional<TimestampTz> earliest, const Plan &plan, const Queries &queries);
+
 } // namespace scd2::snapshot

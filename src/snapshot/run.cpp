@@ -2,7 +2,7 @@
 
 #include "snapshot/decide/merge.h"
 #include "snapshot/find/finder.h"
-#include "snapshot/foreign.h"
+#include "snapshot/queries.h"
 #include "snapshot/write.h"
 #include "table/cluster.h"
 

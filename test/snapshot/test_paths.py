@@ -68,7 +68,9 @@ def test_the_heap_and_sql_paths_agree(conn, call):
 
     conn.execute(f"""
         CREATE FUNCTION seen(n int) RETURNS boolean PARALLEL SAFE LANGUAGE plpgsql AS $$ BEGIN
-            IF n = 2 AND pg_backend_pid() <> {conn.info.backend_pid} THEN RAISE NOTICE 'read by a worker'; END IF;
+            IF n = 2 AND pg_backend_pid() <> {conn.info.backend_pid} THEN
+                RAISE NOTICE 'read by a worker';
+            END IF;
             RETURN true;
         END $$""")
     messages = listen(conn)
@@ -88,7 +90,7 @@ def test_the_heap_and_sql_paths_agree(conn, call):
         "by_sql": after("SET TRANSACTION ISOLATION LEVEL SERIALIZABLE"),
         "in_parallel": after(
             """SET LOCAL parallel_setup_cost = 0; SET LOCAL parallel_tuple_cost = 0;
-                                SET LOCAL min_parallel_table_scan_size = 0; SET LOCAL parallel_leader_participation = off""",
+               SET LOCAL min_parallel_table_scan_size = 0; SET LOCAL parallel_leader_participation = off""",
             "SELECT * FROM src WHERE seen(n)",
         ),
     }
