@@ -86,6 +86,14 @@ void with_new_snapshot(Callback<void()> body) {
     PopActiveSnapshot();
 }
 
+void seeing_own_writes(Callback<void()> body) {
+    CommandCounterIncrement();
+    PushCopiedSnapshot(GetActiveSnapshot());
+    UpdateActiveSnapshotCommandId();
+    body();
+    PopActiveSnapshot();
+}
+
 void check_snapshot_covers(Oid relid) {
     if (!IsolationUsesXactSnapshot())
         return;

@@ -20,6 +20,9 @@ void unlock_name(const char *name);
 // Runs `body` with an active snapshot that, under READ COMMITTED, is taken now.
 void with_new_snapshot(Callback<void()> body);
 
+// Runs `body` with a copy of the active snapshot that also sees what the transaction has written since.
+void seeing_own_writes(Callback<void()> body);
+
 // Raises 40001 if the transaction's snapshot predates the relation as it is now: after a TRUNCATE or a
 // rewrite it would look empty.
 void check_snapshot_covers(Oid relid);

@@ -50,7 +50,7 @@ void report(const Plan &plan, const Outcome &outcome, const Guards &guards, runl
     warn_of_doubling(plan, outcome.impact);
     warn_of_blocked_widening(plan, run);
     if (const char *column = restless_column(plan, outcome)) {
-        run.alerts.push("unusual_updates");
+        run.alerts.push_once("unusual_updates");
         ereport(
             WARNING,
             errmsg("column \"%s\" alone gave nearly every key of %s a new version", column,

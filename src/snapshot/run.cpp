@@ -1,5 +1,6 @@
 #include "snapshot/run.h"
 
+#include "pg/transaction.h"
 #include "snapshot/decide/merge.h"
 #include "snapshot/find/finder.h"
 #include "snapshot/foreign.h"
@@ -53,30 +54,44 @@ Run::Run(const pg::NamedArguments &arguments)
     check_remote_snapshot(remote_snapshot, plan_, *queries_);
 }
 
-std::optional<int64> Run::finish(TimestampTz clock) {
+std::optional<int64> Run::finish(TimestampTz clock, const Feed *feed) {
     queries_->check_snapshot();
     record.run_at = set_run_time(plan_, options_, clock);
     Outcome outcome;
     table::cluster().with_callers_settings(plan_.history(), plan_.source.relations,
                                            queries_->open ? queries_->open->plan()->relationOids : NIL,
-                                           [&] { outcome = compare_and_write(); });
+                                           [&] { outcome = feed_or_compare(feed); });
     report(plan_, outcome, guards_, record);
     if (options_.dry_run)
         return std::nullopt;
     return runlog::record(plan_.history(), record, memory_after(plan_, outcome, record));
 }
 
-Outcome Run::compare_and_write() {
+Outcome Run::feed_or_compare(const Feed *feed) {
+    pg::Progress progress(plan_.history().sql);
+    SourceRows source(plan_, queries_->source);
+    check_unaltered(plan_);
+    Outcome outcome{.undo = options_.dry_run ? nullptr : begin_undo_record(plan_),
+                    .updates_by_column = pg::allocate<int64>(plan_.columns.size())};
+    if (!feed)
+        compare_and_write(source, outcome, progress);
+    else if ((*feed)(source, outcome, progress))
+        source.rows().end();
+    else {
+        const char *fed = outcome.finder;
+        pg::seeing_own_writes([&] { compare_and_write(source, outcome, progress); });
+        if (fed)
+            outcome.finder = psprintf("%s, %s", fed, outcome.finder);
+    }
+    return outcome;
+}
+
+void Run::compare_and_write(SourceRows &source, Outcome &outcome, pg::Progress &progress) {
     const Plan &plan = plan_;
-    pg::Progress progress(plan.history().sql);
-    SourceRows source(plan, queries_->source);
-    check_unaltered(plan);
     OpenVersions *open = plan.target.created ? nullptr : pg::make<OpenVersions>(plan, *queries_);
     const RecentRows recent(plan, source, open);
     store::Edits edits(plan.history(), plan.key(), plan.columns, store::Edits::Shards::unlocked,
                        options_.dry_run);
-    Outcome outcome{.undo = options_.dry_run ? nullptr : begin_undo_record(plan),
-                    .updates_by_column = pg::allocate<int64>(plan.columns.size())};
     auto loads = [&](const Finder &finder) { return finder.load && finder.load(plan, outcome, progress); };
 
     TransactionId own_id = InvalidTransactionId;
@@ -108,7 +123,6 @@ Outcome Run::compare_and_write() {
     }
     outcome.bookmark =
         recent.bookmark(outcome.impact.source_rows, outcome.open_count, outcome.counts.stale, own_id);
-    return outcome;
 }
 
 } // namespace scd2::snapshot

@@ -1,10 +1,15 @@
 // One run on one table, in two halves, so that several can share a snapshot and a run time.
 #pragma once
 
+#include "pg/progress.h"
+#include "snapshot/find/source_rows.h"
 #include "snapshot/outcome.h"
 #include "snapshot/queries.h"
 
 namespace scd2::snapshot {
+
+// Writes changes that are known without a comparison, and returns whether the table is then up to date.
+using Feed = pg::Callback<bool(SourceRows &, Outcome &, pg::Progress &)>;
 
 // It needs an SPI connection, and lives in the current memory context.
 class Run {
@@ -14,12 +19,16 @@ public:
 
     // Reads under the active snapshot, writes and logs. Both the snapshot and the clock must postdate every
     // wait for a lock. Returns the run's id, unless it is a dry run.
-    std::optional<int64> finish(TimestampTz clock);
+    std::optional<int64> finish(TimestampTz clock, const Feed *feed = nullptr);
+
+    const Options &options() const { return options_; }
+    const Plan &plan() const { return plan_; }
 
     runlog::Run record;
 
 private:
-    Outcome compare_and_write();
+    Outcome feed_or_compare(const Feed *feed);
+    void compare_and_write(SourceRows &source, Outcome &outcome, pg::Progress &progress);
 
     const Options options_;
     Guards guards_;

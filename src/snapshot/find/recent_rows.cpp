@@ -121,6 +121,12 @@ void add_files(Signature &signature, const Plan &plan, const exec::HeapScan &sou
 
 } // namespace
 
+uint64 definition_signature(const Plan &plan) {
+    Signature signature;
+    add_definition(signature, plan);
+    return signature.value();
+}
+
 RecentRows::RecentRows(const Plan &plan, SourceRows &source, OpenVersions *open)
     : source_(source), open_(open) {
     const exec::HeapScan *heap = source.rows().heap();

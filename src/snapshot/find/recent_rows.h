@@ -24,6 +24,9 @@ struct Bookmark {
     int64 open_count;
 };
 
+// A hash of all that decides how a source row compares with a version.
+uint64 definition_signature(const Plan &plan);
+
 class RecentRows {
 public:
     RecentRows(const Plan &plan, SourceRows &source, OpenVersions *open);

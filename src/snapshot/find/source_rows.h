@@ -31,6 +31,8 @@ public:
     bool is_deletion(exec::Row &row) const {
         return source_.deleted_when && pg::is_true(row[source_.deleted_when->position]);
     }
+    // A row of the source's query, in the stored types. It is valid until the next call.
+    exec::Row &converted(exec::Row &row);
     // The type in which a row delivers the output.
     pg::Column column_of(const Selected &output) const;
 
@@ -51,7 +53,6 @@ private:
             return std::nullopt;
         return plan_.history().scale.from(value.value, output->column.type, output->column.name);
     }
-    exec::Row &converted(exec::Row &row);
     Datum fitted(const Conversion &conversion, Datum value) const;
 
     const Plan &plan_;
