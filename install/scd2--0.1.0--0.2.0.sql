@@ -60,6 +60,7 @@ SET LOCAL search_path = @extschema@, pg_temp;
 \ir lookup_ddl.sql
 \ir portable_result.sql
 \ir editing.sql
+\ir jobs.sql
 \ir protection.sql
 \ir views.sql
 

@@ -26,6 +26,7 @@ CREATE FUNCTION scd2_snapshot(
     dry_run boolean DEFAULT NULL,
     force boolean DEFAULT NULL,
     keep_enums boolean DEFAULT NULL,
+    exclude_cols scd2_list DEFAULT NULL,
     OUT run_id bigint,
     OUT run_at timestamptz,
     OUT created boolean,

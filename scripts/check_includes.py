@@ -13,6 +13,7 @@ LAYERS = [
     {"store"},
     {"runlog"},
     {"snapshot", "lookup", "admin"},
+    {"jobs"},
     {"citus"},
     {"module.cpp"},
 ]

@@ -1,6 +1,7 @@
 #include "pg/named_arguments.h"
 
 #include "pg/settings.h"
+#include "pg/text.h"
 
 extern "C" {
 #include "utils/syscache.h"
@@ -34,6 +35,14 @@ NamedArguments NamedArguments::of(FunctionCallInfo call) {
         with_fixed_output([&] { push(WJB_VALUE, OidOutputFunctionCall(output, call->args[i].value)); });
     }
     return {JsonbValueToJsonb(pushJsonbValue(&state, WJB_END_OBJECT, nullptr))};
+}
+
+NamedArguments NamedArguments::with(const char *name, const char *text) const {
+    const Datum object = JsonbPGetDatum(json);
+    if (!text)
+        return {DatumGetJsonbP(DirectFunctionCall2(jsonb_delete, object, CStringGetTextDatum(name)))};
+    const Datum member = DirectFunctionCall1(jsonb_object, text_array({name, text}));
+    return {DatumGetJsonbP(DirectFunctionCall2(jsonb_concat, object, member))};
 }
 
 const char *NamedArguments::text(const char *name) const {

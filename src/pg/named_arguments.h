@@ -16,6 +16,9 @@ struct NamedArguments {
     // SQL's NULL means that an argument was not given.
     static NamedArguments of(FunctionCallInfo call);
 
+    // A copy with this argument replaced, or without it if the text is null.
+    NamedArguments with(const char *name, const char *text) const;
+
     const char *text(const char *name) const;
     std::optional<Datum> value(const char *name, Oid type) const;
     bool flag(const char *name) const { return DatumGetBool(value(name, BOOLOID).value_or(0)); }

@@ -12,12 +12,6 @@ extern "C" {
 namespace scd2::pg {
 namespace {
 
-// Lasts until the caller's GUC nest level ends.
-void set_for_now(const char *name, const char *value) {
-    if (!same(GetConfigOption(name, false, false), value))
-        set_config_option(name, value, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
-}
-
 struct OutputSettings {
     int date_style;
     int date_order;
@@ -37,6 +31,11 @@ struct OutputSettings {
 };
 
 } // namespace
+
+void set_for_now(const char *name, const char *value) {
+    if (!same(GetConfigOption(name, false, false), value))
+        set_config_option(name, value, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
+}
 
 void with_fixed_settings(Callback<void()> body) {
     int level = NewGUCNestLevel();

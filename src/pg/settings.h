@@ -9,6 +9,9 @@ extern "C" {
 
 namespace scd2::pg {
 
+// Lasts until the caller's GUC nest level ends.
+void set_for_now(const char *name, const char *value);
+
 // Runs `body` with only pg_catalog on the search_path, in UTC and with fixed output formats. For generated
 // SQL that holds no text of the user's and fires none of their triggers.
 void with_fixed_settings(Callback<void()> body);

@@ -1,6 +1,7 @@
 // The run log's way into a dump and back. The install script explains the gate.
 #include "pg/result_rows.h"
 #include "runlog/access.h"
+#include "runlog/job_dump.h"
 #include "table/extension.h"
 #include "table/lock.h"
 
@@ -78,7 +79,10 @@ void restore(const char *kind, Datum entry) {
 
 SQL_FUNCTION(scd2_dump_entries) {
     scd2::pg::ResultRows result(fcinfo);
-    scd2::pg::with_spi([&] { scd2::runlog::dump(result); });
+    scd2::pg::with_spi([&] {
+        scd2::runlog::dump(result);
+        scd2::runlog::dump_jobs(result);
+    });
     return 0;
 }
 
@@ -92,6 +96,9 @@ SQL_FUNCTION(scd2_restore_entry) {
 
     TupleTableSlot *row = trigger->tg_trigslot;
     slot_getallattrs(row);
+    if (!row->tts_isnull[0] && !row->tts_isnull[1] &&
+        runlog::restore_if_of_job(pg::string_of(row->tts_values[0]), row->tts_values[1]))
+        return PointerGetDatum(nullptr);
     if (!runlog::owns_extension()) {
         // Anyone else could forge the log. Their restore goes on without it.
         if (!std::exchange(fcinfo->flinfo->fn_extra, fcinfo->flinfo))

@@ -101,6 +101,8 @@ Options read_options(const pg::NamedArguments &arguments) {
         .dry_run = arguments.flag("dry_run"),
         .force = arguments.flag("force"),
         .keep_enums = arguments.flag("keep_enums"),
+        .exclude_cols = arguments.text("exclude_cols"),
+        .job = arguments.text("job"),
     };
     if (!options.source)
         refuse_option("invalid source: NULL", "Give a relation's name, or one query that only reads.");

@@ -38,6 +38,8 @@ struct Options {
     bool dry_run;
     bool force;
     bool keep_enums;
+    const char *exclude_cols;
+    const char *job; // that makes this call
 };
 
 Options read_options(const pg::NamedArguments &arguments);

@@ -73,6 +73,8 @@ void report(const Plan &plan, const Outcome &outcome, const Guards &guards, runl
     // A log that is read again is mostly stale by design.
     if (outcome.counts.stale + outcome.fallen_rows > 0 && !plan.rules.is_log())
         run.alerts.push("stale_rows");
+    if (guards.passed_small_deletion)
+        run.alerts.push("unusual_deletes");
     if (guards.was_forced)
         run.alerts.push("forced");
     if (target.columns_changed)

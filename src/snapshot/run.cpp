@@ -49,6 +49,7 @@ Run::Run(const pg::NamedArguments &arguments)
     const std::optional<TimestampTz> remote_snapshot = earliest_remote_snapshot(options_);
     const Source source = open_source(options_);
     plan_ = make_plan(options_, source, prepare_target(relid, options_, source, guards_));
+    guard_tracked_table(plan_, options_, guards_);
     queries_ = Queries::of(plan_);
     check_remote_snapshot(remote_snapshot, plan_, *queries_);
 }

@@ -3,6 +3,7 @@
 
 #include "snapshot/outcome.h"
 #include "snapshot/queries.h"
+#include "snapshot/tracked.h"
 
 namespace scd2::snapshot {
 
@@ -15,6 +16,9 @@ public:
     // Reads under the active snapshot, writes and logs. Both the snapshot and the clock must postdate every
     // wait for a lock. Returns the run's id, unless it is a dry run.
     std::optional<int64> finish(TimestampTz clock);
+
+    const Plan &plan() const { return plan_; }
+    int64 call_hash() const { return hash_of_call(plan_, options_); }
 
     runlog::Run record;
 

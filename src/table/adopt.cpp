@@ -3,6 +3,7 @@
 #include "pg/compat.h"
 #include "pg/spi.h"
 #include "pg/transaction.h"
+#include "table/lock.h"
 
 extern "C" {
 #include "access/table.h"
@@ -21,7 +22,7 @@ void create_schema_if_missing(const char *schema) {
     if (!missing())
         return;
     // First runs on different tables may both want it.
-    pg::lock_name(psprintf("schema %s", schema));
+    pg::lock_name(creation_lock_of(schema));
     if (missing())
         pg::run(psprintf("CREATE SCHEMA %s", quote_identifier(schema)));
 }

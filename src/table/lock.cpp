@@ -111,10 +111,6 @@ LOCKMODE mode_for(AclMode rights) {
     return rights == ACL_NO_RIGHTS ? AccessShareLock : RowExclusiveLock;
 }
 
-const char *run_lock_of(Oid relid) {
-    return psprintf("table %u", relid);
-}
-
 void lock(Oid relid, AclMode rights) {
     check_rights(relid, rights | ACL_SELECT);
     if (rights == ACL_NO_RIGHTS)
@@ -168,6 +164,15 @@ void lock_partitions_and_check(Oid relid, AclMode rights) {
 
 } // namespace
 
+const char *run_lock_of(Oid relid) {
+    return psprintf("table %u", relid);
+}
+
+const char *creation_lock_of(const char *schema, const char *table) {
+    return table ? psprintf("name %s", quote_qualified_identifier(schema, table))
+                 : psprintf("schema %s", schema);
+}
+
 void lock_for_reading(Oid relid) {
     lock_by_id(relid, ACL_NO_RIGHTS);
 }
@@ -199,7 +204,7 @@ Oid lock_by_name(RangeVar *name, AclMode rights) {
         if (rights != ACL_NO_RIGHTS)
             check_may_write();
         const bool reserves = rights != ACL_NO_RIGHTS && !pg::same(schema, "pg_temp");
-        const char *name_lock = psprintf("name %s", quote_qualified_identifier(schema, name->relname));
+        const char *name_lock = creation_lock_of(schema, name->relname);
         if (reserves)
             pg::lock_name(name_lock);
         if (!OidIsValid(look_up())) {

@@ -5,6 +5,10 @@
 
 namespace scd2::table {
 
+// For pg::lock_name(): a table's run lock, and the lock of whoever is about to create a table or a schema.
+const char *run_lock_of(Oid relid);
+const char *creation_lock_of(const char *schema, const char *table = nullptr);
+
 // Checks that the caller may read the table, and keeps it from being dropped or altered. Raises 40001 if it
 // loses its name during the wait, since the caller may have meant the table that has it now.
 void lock_for_reading(Oid relid);
