@@ -92,7 +92,12 @@ void Guards::check_key_drift(const Impact &impact, const char *table) {
 }
 
 void Guards::check_impact(const Impact &impact, const char *table) {
-    if (impact.source_rows == 0 && impact.deleted > 0 && options_.max_delete_ratio < 1)
+    // A queue or a table of sessions drains every day, and must not stop a job.
+    constexpr int64 small_deletion = 100;
+    if (options_.job && impact.deleted < small_deletion)
+        passed_small_deletion = static_cast<double>(impact.deleted) >
+                                options_.max_delete_ratio * static_cast<double>(impact.live_in_scope);
+    else if (impact.source_rows == 0 && impact.deleted > 0 && options_.max_delete_ratio < 1)
         trip(psprintf("the source is empty, which would delete all %lld live keys of %s",
                       count(impact.deleted), table),
              "Check that its load has finished.");

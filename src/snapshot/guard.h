@@ -28,6 +28,8 @@ public:
     void check_key_drift(const Impact &impact, const char *table);
     void check_impact(const Impact &impact, const char *table);
 
+    bool passed_small_deletion = false;
+
 private:
     const Options &options_;
 };

@@ -9,10 +9,12 @@
 extern "C" {
 #include "access/xlog.h"
 #include "catalog/namespace.h"
+#include "catalog/pg_constraint.h"
 #include "common/hashfn.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "parser/parsetree.h"
+#include "utils/syscache.h"
 }
 
 namespace scd2::snapshot {
@@ -142,6 +144,17 @@ void add_order_by(Source &source, const char *list) {
         refuse_option(psprintf("order_by can have at most %d entries", max_order_by), "Use a log position.");
 }
 
+void exclude_columns(Source &source, const char *list) {
+    source.excluded = parse_excluded(list, source.columns);
+    const pg::Columns columns = std::exchange(source.columns, {});
+    const pg::Vec<int64> origins = std::exchange(source.origins, {});
+    for (int i = 0; i < columns.size(); i++)
+        if (!pg::contains(source.excluded, columns[i].name)) {
+            source.columns.push(columns[i]);
+            source.origins.push(origins[i]);
+        }
+}
+
 } // namespace
 
 const char *Source::query_sql() const {
@@ -155,35 +168,73 @@ Oid Source::time_type() const {
     return zoneless ? TIMESTAMPOID : TIMESTAMPTZOID;
 }
 
-Source open_source(const Options &options) {
+Source open_whole_source(const char *text) {
     Source source{};
-    Oid relid = InvalidOid;
+    Oid &relid = source.relid;
     pg::Subquery query{};
-    if (RangeVar *name = pg::parse_relation_name(options.source, "source")) {
-        relid = lock_relation(name, options.source);
+    if (RangeVar *name = pg::parse_relation_name(text, "source")) {
+        relid = lock_relation(name, text);
         source.from_sql = pg::relation_sql(relid);
         source.alias = name->relname;
     } else {
-        query = pg::parse_query(options.source, "source");
+        query = pg::parse_query(text, "source");
         source.from_sql = query.sql;
         source.alias = "source";
     }
 
     source.outputs = {"*"};
-    pg::Select everything(source.query_sql());
-    source.columns = pg::columns_of(everything.columns());
-    // Before any message can name a column.
-    pg::check_rights_to_run(everything.plan());
-    source.relations = everything.plan()->relationOids;
-    check_columns(source.columns);
+    source.columns = pg::columns_of(pg::Select(source.query_sql()).columns());
     for (int i = 0; i < source.columns.size(); i++) {
         const char *name = source.columns[i].name;
         const TargetEntry *output = query.tree ? get_tle_by_resno(query.tree->targetList, i + 1) : nullptr;
         source.origins.push(output ? origin_of(output->resorigtbl, output->resorigcol, name)
                                    : origin_of(relid, get_attnum(relid, name), name));
     }
-    source.outputs =
-        source.columns.map([](const pg::Column &column) { return quote_identifier(column.name); });
+    return source;
+}
+
+pg::Strings parse_excluded(const char *list, const pg::Columns &columns) {
+    return pg::parse_list(list, columns, "exclude_cols").map([&](const char *entry) -> const char * {
+        if (pg::find_column(columns, entry) >= 0)
+            return entry;
+        const RangeVar *name = pg::parse_relation_name(entry, "exclude_cols");
+        return name && !name->schemaname ? name->relname : entry;
+    });
+}
+
+const char *primary_key_of(Oid relid) {
+    Oid constraint = InvalidOid;
+    if (OidIsValid(relid))
+        get_primary_key_attnos(relid, true, &constraint);
+    if (!OidIsValid(constraint))
+        return nullptr;
+    HeapTuple row = SearchSysCache1(INDEXRELID, ObjectIdGetDatum(get_constraint_index(constraint)));
+    if (!row)
+        return nullptr;
+    const auto *index = reinterpret_cast<Form_pg_index>(GETSTRUCT(row));
+    pg::Strings names;
+    for (AttrNumber column : std::span(index->indkey.values, index->indnkeyatts))
+        names.push(quote_identifier(get_attname(relid, column, false)));
+    ReleaseSysCache(row);
+    return pg::join(names);
+}
+
+Source open_source(const Options &options) {
+    Source source = open_whole_source(options.source);
+    const pg::Columns all = source.columns;
+    if (options.exclude_cols)
+        exclude_columns(source, options.exclude_cols);
+    // Before any message can name a column. An excluded one needs no rights.
+    if (!source.excluded.empty())
+        source.outputs = pg::names_of(source.columns).map(quote_identifier);
+    PlannedStmt *plan = pg::Select(source.query_sql()).plan();
+    pg::check_rights_to_run(plan);
+    source.relations = plan->relationOids;
+    for (const char *name : source.excluded)
+        if (pg::find_column(all, name) < 0)
+            pg::refuse_unknown_column(all, name, "exclude_cols");
+    check_columns(source.columns);
+    source.outputs = pg::names_of(source.columns).map(quote_identifier);
 
     add_updated_at(source, options);
     if (options.deleted_when)

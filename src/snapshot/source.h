@@ -18,7 +18,9 @@ struct Source {
     pg::Columns columns;
     // For each column, a hash that stays the same when it is renamed in its table, or 0 if it is no table's.
     pg::Vec<int64> origins;
-    List *relations; // all that it reads, through views and inlined functions too
+    pg::Strings excluded; // by exclude_cols; the rest of a run does not know these columns
+    Oid relid;            // if the source is a name
+    List *relations;      // all that it reads, through views and inlined functions too
 
     std::optional<Selected> updated_at;
     std::optional<Selected> deleted_when;
@@ -34,5 +36,13 @@ struct Source {
 
 // Locks the relations that the source names.
 Source open_source(const Options &options);
+// The same with all of its columns, and nothing computed from them.
+Source open_whole_source(const char *text);
+
+// The names in an exclude_cols argument, which need not be among the columns.
+pg::Strings parse_excluded(const char *list, const pg::Columns &columns);
+
+// As a `key` argument, or null if the relation has none.
+const char *primary_key_of(Oid relid);
 
 } // namespace scd2::snapshot

@@ -8,6 +8,7 @@
 extern "C" {
 #include "catalog/heap.h"
 #include "common/hashfn.h"
+#include "storage/lmgr.h"
 }
 
 namespace scd2::snapshot {
@@ -29,6 +30,25 @@ void require_ownership(const table::History &history, const char *purpose) {
         ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
                 errmsg("must be owner of %s to %s", history.sql, purpose),
                 errhint("Have the table's owner make this call once."));
+}
+
+// A job holds the locks of many tables, so it must not wait for another. It starts over instead.
+void lock_to_alter(const table::History &history, const Options &options, const char *purpose) {
+    require_ownership(history, purpose);
+    if (options.job && !ConditionalLockRelationOid(history.relid, AccessExclusiveLock))
+        ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
+                errmsg("could not lock %s to %s", history.sql, purpose));
+}
+
+void warn_of_stored_exclusions(const Target &target, const Source &source) {
+    const pg::Strings &previous = target.memory.source_columns;
+    for (const char *name : source.excluded)
+        if (pg::find_column(target.history.all_columns, name) >= 0 &&
+            (previous.empty() || pg::contains(previous, name)))
+            ereport(
+                WARNING,
+                errmsg("%s already has the excluded column %s", target.history.sql, quote_identifier(name)),
+                errdetail("Its stored values stay until you drop the column or erase them."));
 }
 
 // Without the previous run's word, any stored column may have come from the source.
@@ -77,7 +97,7 @@ void follow_renames(Target &target, const Options &options, const Source &source
             target.pending_renames.push(rename);
             continue;
         }
-        require_ownership(history, "rename its columns");
+        lock_to_alter(history, options, "rename its columns");
         pg::run(psprintf("ALTER TABLE %s RENAME COLUMN %s", history.sql, change));
         history = table::History::describe(history.relid, options.layout);
     }
@@ -87,7 +107,9 @@ void follow_renames(Target &target, const Options &options, const Source &source
 table::Key resolve_key(const Target &target, const Options &options, const Source &source) {
     const table::History &history = target.history;
     const pg::Columns columns = target.evolution.stored();
-    return table::Key::resolve(history.layout, options.layout.key, columns, source.alias, history.sql,
+    const char *list =
+        options.layout.key || !target.created ? options.layout.key : primary_key_of(source.relid);
+    return table::Key::resolve(history.layout, list, columns, source.alias, history.sql,
                                columns.map([&](pg::Column column) {
                                    column.name = target.stored_name(column.name);
                                    return column;
@@ -137,7 +159,7 @@ void create(Target &target, const Options &options, const Source &source) {
 void bring_up_to_date(Target &target, const Options &options) {
     table::History &history = target.history;
     if (!target.evolution.alterations.empty()) {
-        require_ownership(history, "change its columns");
+        lock_to_alter(history, options, "change its columns");
         table::evolve(history, target.key, target.evolution);
         history = table::History::describe(history.relid, options.layout);
     }
@@ -205,6 +227,7 @@ Target prepare_target(Oid relid, const Options &options, const Source &source, G
     if (!target.created) {
         if (!history.adopted)
             check_key_is_stored(target, source);
+        warn_of_stored_exclusions(target, source);
         review_column_changes(target, options, source, guards);
     }
     if (options.dry_run)

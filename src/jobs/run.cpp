@@ -1,0 +1,275 @@
+// scd2_run(). Its stages: choose the tables, lock them all, take one snapshot and one run time, make each
+// table's call in a subtransaction, and record how each went. jobs/turn.h explains the attempts.
+#include "snapshot/run.h"
+#include "jobs/call.h"
+#include "jobs/coverage.h"
+#include "jobs/locks.h"
+#include "pg/result_rows.h"
+#include "pg/transaction.h"
+#include "table/extension.h"
+
+extern "C" {
+#include "access/xact.h"
+#include "tcop/utility.h"
+#include "utils/snapmgr.h"
+}
+
+namespace scd2::jobs {
+namespace {
+
+struct Request {
+    const char *job;    // null if the target alone is named
+    const char *target; // null for all
+    bool force;
+    bool dry_run;
+    bool aborts;
+};
+
+// One table's part in an attempt.
+struct Step {
+    TrackedTable *table;
+    const char *skipped = nullptr; // why
+    ErrorData *error = nullptr;
+    std::optional<int64> run_id;
+    runlog::Counts counts;
+
+    bool is_due() const { return !skipped && !error; }
+};
+
+class Attempt {
+public:
+    Attempt(const Request &request, const char *job, Turn &turn)
+        : request_(request), job_(job), turn_(turn) {}
+
+    // False if it had to give way.
+    bool run(pg::ResultRows &result) {
+        choose_tables();
+        if (!lock_all())
+            return false;
+        bool finished = false;
+        pg::with_new_snapshot([&] { finished = call_all(GetCurrentTimestamp()); });
+        if (!finished)
+            return false;
+        record();
+        for (const Step &step : steps_)
+            add_row(step, result);
+        return true;
+    }
+
+private:
+    // A table that keeps meeting locks must not keep the others from finishing.
+    static constexpr int most_restarts = 5;
+
+    void choose_tables();
+    bool lock_all();
+    bool rehearse(Step &step);
+    bool call_all(TimestampTz clock);
+    bool call(Step &step, TimestampTz clock);
+    void fail(Step &step, ErrorData *error) const;
+    void record();
+    static void add_row(const Step &step, pg::ResultRows &result);
+
+    const Request &request_;
+    const char *job_;
+    Turn &turn_;
+    MemoryContext context_ = CurrentMemoryContext;
+    TimestampTz started_at_ = GetCurrentTimestamp();
+    Coverage coverage_;
+    pg::Vec<Step> steps_;
+};
+
+void Attempt::choose_tables() {
+    if (!coverage_.has_job(job_))
+        refuse_unknown_job(job_);
+    coverage_.refresh(job_);
+    pg::Vec<TrackedTable *> due;
+    for (TrackedTable *table : coverage_.tables([&](const TrackedTable &each) {
+             return pg::same(each.definition->job, job_) &&
+                    (!request_.target || pg::same(each.target, request_.target) ||
+                     pg::same(each.definition->target, request_.target));
+         }))
+        if (steps_.push({table, reason_to_skip(*table)}).is_due())
+            due.push(table);
+    if (request_.target && steps_.empty() && !coverage_.definition_of(request_.target))
+        ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+                errmsg("job \"%s\" does not track %s", job_, request_.target),
+                errhint("Give the name of the history table, as scd2_status shows it."));
+    check_room_for_locks(due, job_);
+}
+
+bool Attempt::lock_all() {
+    show_activity(psprintf("job %s, locking its tables", job_));
+    for (Step &step : steps_) {
+        CHECK_FOR_INTERRUPTS();
+        const Turn::Setbacks *setbacks = turn_.setbacks_of(step.table->target);
+        if (step.is_due() && setbacks && setbacks->error)
+            fail(step, setbacks->error);
+        // What most likely stopped its call is a reader of a table that it must alter.
+        const Access access = request_.dry_run                  ? Access::read
+                              : setbacks && setbacks->count > 0 ? Access::alter
+                                                                : Access::write;
+        if (step.is_due() && !(lock_tables(turn_, *step.table, access) && rehearse(step)))
+            return false;
+    }
+    return true;
+}
+
+// Planning the call locks whatever else it reads.
+bool Attempt::rehearse(Step &step) {
+    TrackedTable &table = *step.table;
+    const bool reads_more = may_read_more(table);
+    if (!reads_more && !table.definition->options.text("exclude_cols"))
+        return true;
+    ErrorData *error = try_alone([&] {
+        as_defined(*table.definition, [&] {
+            follow_excluded_columns(table, Lost::fails, context_);
+            if (reads_more)
+                quietly([&] { snapshot::Run(call_for(table, true, true)); });
+        });
+        return true;
+    });
+    if (error && is_lock_conflict(*error)) {
+        turn_.pause_for(table.target, *error);
+        return false;
+    }
+    if (error)
+        fail(step, error);
+    return true;
+}
+
+bool Attempt::call_all(TimestampTz clock) {
+    for (int i = 0; i < steps_.size(); i++) {
+        Step &step = steps_[i];
+        show_activity(psprintf("job %s, table %d of %d, %s", job_, i + 1, steps_.size(), step.table->target));
+        if (step.is_due() && !call(step, clock))
+            return false;
+    }
+    return true;
+}
+
+// The table's DDL and its rows share a subtransaction, so a failure takes back both.
+bool Attempt::call(Step &step, TimestampTz clock) {
+    TrackedTable &table = *step.table;
+    Snapshot shared = GetActiveSnapshot();
+    bool locked = false;
+    Oid history = InvalidOid;
+    int64 call_hash = 0;
+    ErrorData *error = try_alone([&] {
+        PassingLocks locks;
+        if (locked = locks.take(turn_, table); !locked)
+            return false;
+        as_defined(*table.definition, [&] {
+            snapshot::Run run(call_for(table, request_.dry_run, request_.force));
+            // The shared snapshot, but for what this transaction has done since.
+            CommandCounterIncrement();
+            PushCopiedSnapshot(shared);
+            UpdateActiveSnapshotCommandId();
+            step.run_id = run.finish(clock);
+            PopActiveSnapshot();
+            step.counts = run.record.counts;
+            history = run.plan().history().relid;
+            call_hash = run.call_hash();
+        });
+        locks.release(OidIsValid(table.history) ? InvalidOid : history);
+        return true;
+    });
+    if (error && is_lock_conflict(*error) && turn_.note_setback(table.target).count++ < most_restarts) {
+        turn_.pause_for(table.target, *error);
+        return false;
+    }
+    if (error)
+        fail(step, error);
+    else if (locked && (table.history != history || table.call_hash != call_hash || table.failed_run)) {
+        table.history = history;
+        table.call_hash = call_hash;
+        table.failed_run.reset();
+        table.changed = true;
+    }
+    return error || locked;
+}
+
+void Attempt::fail(Step &step, ErrorData *error) const {
+    if (request_.aborts) {
+        const char *where = psprintf("table %s of job \"%s\"", step.table->target, job_);
+        error->context = error->context ? psprintf("%s\n%s", error->context, where) : pstrdup(where);
+        ReThrowError(error);
+    }
+    step.error = error;
+    step.run_id.reset();
+}
+
+void Attempt::record() {
+    for (Step &step : steps_) {
+        TrackedTable &table = *step.table;
+        if (const ErrorData *error = step.error) {
+            ereport(WARNING, errcode(error->sqlerrcode),
+                    errmsg("%s failed: %s", table.target, error->message),
+                    error->detail ? errdetail_internal("%s", error->detail) : 0,
+                    error->hint ? errhint("%s", error->hint) : 0);
+            if (!request_.dry_run)
+                table.failed_run = step.run_id = runlog::record_failure(table, started_at_, describe(*error));
+            table.changed = true;
+        } else if (step.skipped && !table.lacks_key && !table.missing_since) {
+            ereport(WARNING, errmsg("%s is skipped: %s", table.target, step.skipped),
+                    errdetail("Its versions stay as they are."));
+            table.missing_since = started_at_;
+            table.failed_run.reset();
+            table.changed = true;
+        }
+    }
+    if (!request_.dry_run)
+        coverage_.save();
+}
+
+void Attempt::add_row(const Step &step, pg::ResultRows &result) {
+    auto count = [&](int64 keys) { return step.is_due() ? pg::nullable(keys) : pg::null_value; };
+    const runlog::Counts &counts = step.counts;
+    result.add({pg::text_value(step.table->target),
+                pg::text_value(step.error     ? "failed"
+                               : step.skipped ? "skipped"
+                                              : "done"),
+                pg::nullable(step.run_id), count(counts.inserted), count(counts.updated),
+                count(counts.deleted), count(counts.overwritten), count(counts.unchanged),
+                count(counts.stale), pg::text_value(step.error ? describe(*step.error) : step.skipped)});
+}
+
+const char *job_of(const Request &request) {
+    if (request.job)
+        return request.job;
+    const Coverage coverage;
+    if (const TrackedTable *table = coverage.table_of(request.target))
+        return table->definition->job;
+    const bool whole = schema_of_pattern(request.target);
+    const Definition *pattern =
+        coverage.definition_of(whole ? request.target : pattern_of(parts_of(request.target)->schemaname));
+    return pattern ? pattern->job : "default";
+}
+
+Request read_request(const pg::NamedArguments &arguments) {
+    const char *target = arguments.text("target");
+    const char *on_error = arguments.text("on_error");
+    return {.job = target && !arguments.text("job") ? nullptr : job_in(arguments),
+            .target = target ? read_target(target) : nullptr,
+            .force = arguments.flag("force"),
+            .dry_run = arguments.flag("dry_run"),
+            .aborts = on_error && pg::parse_word(on_error, {"continue", "abort"}, "on_error") == 1};
+}
+
+} // namespace
+} // namespace scd2::jobs
+
+SQL_FUNCTION(scd2_run) {
+    using namespace scd2;
+    using namespace scd2::jobs;
+    table::Extension::current();
+    pg::ResultRows result(fcinfo);
+    const Request request = read_request(pg::NamedArguments::of(fcinfo));
+    if (!request.dry_run)
+        PreventCommandIfReadOnly("scd2_run()");
+    Turn turn;
+    turn.persist([&] {
+        const char *job = job_of(request);
+        return (request.dry_run || turn.take(lock_of_job(job))) && Attempt(request, job, turn).run(result);
+    });
+    return 0;
+}

@@ -1,0 +1,228 @@
+#include "runlog/jobs.h"
+
+#include "runlog/access.h"
+#include "runlog/undo_record.h"
+
+extern "C" {
+#include "access/xact.h"
+}
+
+namespace scd2::runlog {
+namespace {
+
+Oid oid_in(const pg::Result &rows, int64 row, int column) {
+    return DatumGetObjectId(rows.value(row, column).value_or(0));
+}
+
+pg::Parameter optional(std::optional<int64> number, Oid type = INT8OID) {
+    return {type, Int64GetDatum(number.value_or(0)), !number};
+}
+
+const Definition *definition_with(const Jobs &jobs, const char *id) {
+    Definition **found = std::ranges::find_if(jobs.definitions,
+                                              [&](const Definition *each) { return pg::same(each->id, id); });
+    return found == jobs.definitions.end() ? nullptr : *found;
+}
+
+void read_definitions(Jobs &jobs) {
+    static SPIPlanPtr plan = nullptr;
+    const pg::Result rows = run_as_owner(plan, R"(
+        SELECT id, job, source, target, options, publication, search_path, time_zone
+        FROM {schema}.job_definitions WHERE owner::oid = $1 ORDER BY target COLLATE "C")",
+                                         {GetUserId()});
+    for (int64 row = 0; row < rows.count; row++)
+        jobs.definitions.push(
+            pg::make<Definition>(Definition{rows.text(row, 0),
+                                            rows.text(row, 1),
+                                            rows.text(row, 2),
+                                            rows.text(row, 3),
+                                            {DatumGetJsonbP(rows.value(row, 4).value_or(0))},
+                                            rows.text(row, 5),
+                                            rows.text(row, 6),
+                                            rows.text(row, 7)}));
+}
+
+void read_tables(Jobs &jobs) {
+    static SPIPlanPtr plan = nullptr;
+    const pg::Result rows = run_as_owner(plan, R"(
+        SELECT id, definition, target, history::oid, source_name, source::oid, excluded_as, excluded_names,
+               excluded_origins, call_hash, lacks_key, missing_since, failed_run
+        FROM {schema}.job_tables WHERE owner::oid = $1)",
+                                         {GetUserId()});
+    for (int64 row = 0; row < rows.count; row++) {
+        TrackedTable table{.id = rows.text(row, 0),
+                           .definition = definition_with(jobs, rows.text(row, 1)),
+                           .target = rows.text(row, 2),
+                           .history = oid_in(rows, row, 3),
+                           .source_name = rows.text(row, 4),
+                           .source = oid_in(rows, row, 5),
+                           .call_hash = rows.number(row, 9),
+                           .lacks_key = DatumGetBool(rows.value(row, 10).value_or(0)),
+                           .missing_since = rows.number(row, 11),
+                           .failed_run = rows.number(row, 12)};
+        auto list = [&](int column) { return pg::strings_of(rows.value(row, column).value_or(0)); };
+        const pg::Strings given = list(6);
+        const pg::Strings names = list(7);
+        const pg::Strings origins = list(8);
+        for (int i = 0; i < std::min({given.size(), names.size(), origins.size()}); i++)
+            if (given[i] && names[i] && origins[i])
+                table.excluded.push({given[i], names[i], origins[i]});
+        if (table.definition)
+            jobs.tables.push(pg::make<TrackedTable>(table));
+    }
+}
+
+void read_omissions(Jobs &jobs) {
+    static SPIPlanPtr plan = nullptr;
+    const pg::Result rows = run_as_owner(plan, R"(
+        SELECT id, definition, source_name, source::oid, excluded_as FROM {schema}.job_omissions
+        WHERE owner::oid = $1)",
+                                         {GetUserId()});
+    for (int64 row = 0; row < rows.count; row++)
+        if (const Definition *pattern = definition_with(jobs, rows.text(row, 1)))
+            jobs.omissions.push(pg::make<Omission>(Omission{rows.text(row, 0), pattern, rows.text(row, 2),
+                                                            oid_in(rows, row, 3), rows.text(row, 4)}));
+}
+
+void expire_failures() {
+    static SPIPlanPtr plan = nullptr;
+    run_as_owner(plan, R"(
+        DELETE FROM {schema}.job_failures WHERE (table_id, run_id) IN (
+            SELECT table_id, run_id FROM {schema}.job_failures f
+            WHERE finished_at < $1
+              AND NOT EXISTS (SELECT FROM {schema}.job_tables WHERE id = f.table_id AND failed_run = f.run_id)
+            FOR UPDATE SKIP LOCKED))",
+                 {pg::Parameter::time(GetCurrentTimestamp() - undo_days * USECS_PER_DAY)});
+}
+
+} // namespace
+
+Jobs read_jobs() {
+    Jobs jobs;
+    read_definitions(jobs);
+    read_tables(jobs);
+    read_omissions(jobs);
+    return jobs;
+}
+
+pg::Strings read_job_names() {
+    static SPIPlanPtr plan = nullptr;
+    return run_as_owner(plan,
+                        "SELECT DISTINCT job FROM {schema}.job_definitions WHERE owner::oid = $1 ORDER BY 1",
+                        {GetUserId()})
+        .texts(0);
+}
+
+void store(const Definition &definition) {
+    static SPIPlanPtr plan = nullptr;
+    run_as_owner(plan, R"(
+        INSERT INTO {schema}.job_definitions VALUES ($1::uuid, $2, $3, $4, $5, $6, $7, $8, $9, now())
+        ON CONFLICT (id) DO UPDATE SET
+            job = $3, source = $4, target = $5, options = $6, publication = $7, search_path = $8, time_zone = $9)",
+                 {definition.id,
+                  GetUserId(),
+                  definition.job,
+                  definition.source,
+                  definition.target,
+                  {JSONBOID, JsonbPGetDatum(definition.options.json)},
+                  definition.publication,
+                  definition.search_path,
+                  definition.time_zone});
+}
+
+void store(const TrackedTable &table) {
+    static SPIPlanPtr plan = nullptr;
+    auto list = [&](const char *ExcludedColumn::*field) {
+        return table.excluded.map([&](const ExcludedColumn &column) { return column.*field; });
+    };
+    run_as_owner(plan, R"(
+        INSERT INTO {schema}.job_tables
+        VALUES ($1::uuid, $2, $3::uuid, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, clock_timestamp())
+        ON CONFLICT (id) DO UPDATE SET
+            definition = $3::uuid, target = $4, history = $5, source_name = $6, source = $7, excluded_as = $8,
+            excluded_names = $9, excluded_origins = $10, call_hash = $11, lacks_key = $12, missing_since = $13,
+            failed_run = $14)",
+                 {table.id, GetUserId(), table.definition->id, table.target, table.history, table.source_name,
+                  table.source, list(&ExcludedColumn::excluded_as), list(&ExcludedColumn::name),
+                  list(&ExcludedColumn::origin), optional(table.call_hash), table.lacks_key,
+                  optional(table.missing_since, TIMESTAMPTZOID), optional(table.failed_run)});
+}
+
+void store(const Omission &omission) {
+    static SPIPlanPtr plan = nullptr;
+    run_as_owner(plan, R"(
+        INSERT INTO {schema}.job_omissions VALUES ($1::uuid, $2, $3::uuid, $4, $5, $6)
+        ON CONFLICT (id) DO UPDATE SET source_name = $4, source = $5, excluded_as = $6)",
+                 {omission.id, GetUserId(), omission.pattern->id, omission.source_name, omission.source,
+                  omission.excluded_as});
+}
+
+void forget(const char *id) {
+    static SPIPlanPtr plan = nullptr;
+    run_as_owner(plan, R"(
+        WITH definitions AS (DELETE FROM {schema}.job_definitions WHERE owner::oid = $2 AND id = $1::uuid),
+             tables AS (DELETE FROM {schema}.job_tables WHERE owner::oid = $2 AND $1::uuid IN (id, definition))
+        DELETE FROM {schema}.job_omissions WHERE owner::oid = $2 AND $1::uuid IN (id, definition))",
+                 {id, GetUserId()});
+}
+
+int64 record_failure(const TrackedTable &table, TimestampTz started_at, const char *message) {
+    // Above READ COMMITTED, meeting another job there would fail this one.
+    if (!IsolationUsesXactSnapshot())
+        expire_failures();
+    static SPIPlanPtr plan = nullptr;
+    return run_as_owner(plan, R"(
+        INSERT INTO {schema}.job_failures
+        VALUES ($1::uuid, nextval('{schema}.scd2_run_log_run_id_seq'), $2, $3, $4, $5, clock_timestamp(), $6)
+        ON CONFLICT (table_id, run_id) DO UPDATE SET (started_at, finished_at, message) = ($5, clock_timestamp(), $6)
+        RETURNING run_id)",
+                        {table.id, GetUserId(), table.definition->job, table.target,
+                         pg::Parameter::time(started_at), message})
+        .number(0, 0)
+        .value_or(0);
+}
+
+void forget_failure_messages(const table::History &history) {
+    static SPIPlanPtr plan = nullptr;
+    run_as_owner(plan, R"(
+        UPDATE {schema}.job_failures SET message = NULL
+        WHERE message IS NOT NULL
+          AND (target = $1 OR table_id IN (SELECT id FROM {schema}.job_tables WHERE history::oid = $2)))",
+                 {history.sql, history.relid});
+}
+
+bool is_run_by_cron(const char *job) {
+    static SPIPlanPtr plan = nullptr;
+    return run_as_owner(plan,
+                        "SELECT FROM {schema}.job_schedules WHERE owner::oid = $1 AND job = $2 AND cron",
+                        {GetUserId(), job})
+               .count > 0;
+}
+
+void store_schedule(const char *job, const Interval *every, bool cron) {
+    static SPIPlanPtr plan = nullptr;
+    run_as_owner(plan, R"(
+        WITH forgotten AS (DELETE FROM {schema}.job_schedules WHERE owner::oid = $1 AND job = $2 AND $3 IS NULL)
+        INSERT INTO {schema}.job_schedules AS s SELECT gen_random_uuid(), $1, $2, $3, $4, clock_timestamp()
+        WHERE $3 IS NOT NULL
+        ON CONFLICT (owner, job) WHERE owner::oid <> 0::oid DO UPDATE SET
+            every = $3, cron = $4, scheduled_at = CASE s.every WHEN $3 THEN s.scheduled_at ELSE clock_timestamp() END)",
+                 {GetUserId(), job, {INTERVALOID, PointerGetDatum(every), !every}, cron});
+}
+
+std::optional<Tracker> tracker_of(const table::History &history) {
+    static SPIPlanPtr plan = nullptr;
+    const pg::Result row = run_as_owner(plan, R"(
+        SELECT t.owner::oid, (SELECT job FROM {schema}.job_definitions WHERE id = t.definition), call_hash
+        FROM {schema}.job_tables t
+        WHERE target = $1 AND t.owner::oid <> 0::oid AND NOT lacks_key
+          AND EXISTS (SELECT FROM pg_authid WHERE oid = t.owner::oid)
+          AND (t.owner::oid = $3 OR has_table_privilege(t.owner::oid, $2, 'INSERT'))
+        ORDER BY tracked_at LIMIT 1)",
+                                        {history.sql, history.relid, GetUserId()});
+    if (row.count == 0 || !row.text(0, 1))
+        return std::nullopt;
+    return Tracker{oid_in(row, 0, 0), row.text(0, 1), row.number(0, 2)};
+}
+
+} // namespace scd2::runlog

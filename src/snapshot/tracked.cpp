@@ -1,0 +1,33 @@
+#include "snapshot/tracked.h"
+
+#include "runlog/jobs.h"
+
+#include <xxhash.h>
+
+namespace scd2::snapshot {
+
+int64 hash_of_call(const Plan &plan, const Options &options) {
+    const std::array<int64, 4> words{plan.hash, int(options.on_duplicate), options.overwrite_untracked,
+                                     int(options.on_new_column)};
+    uint64 hash = XXH3_64bits(words.data(), sizeof(words));
+    for (const char *name : plan.source.excluded)
+        hash += XXH3_64bits(name, strlen(name));
+    return hash;
+}
+
+void guard_tracked_table(const Plan &plan, const Options &options, Guards &guards) {
+    const std::optional<runlog::Tracker> tracker = runlog::tracker_of(plan.history());
+    if (!tracker || tracker->call_hash == hash_of_call(plan, options))
+        return;
+    const char *table = plan.history().sql;
+    if (tracker->role != GetUserId())
+        guards.trip(psprintf("a job of role %s tracks %s with another definition",
+                             quote_identifier(GetUserNameFromId(tracker->role, false)), table),
+                    "Have that role run its job, or untrack the table.");
+    else if (!options.job)
+        guards.trip(psprintf("job \"%s\" tracks %s with another definition", tracker->job, table),
+                    psprintf("To run it as it is tracked, do: SELECT * FROM scd2_run(target => %s);",
+                             quote_literal_cstr(table)));
+}
+
+} // namespace scd2::snapshot
