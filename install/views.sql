@@ -48,7 +48,7 @@ SELECT relid::@extschema@.scd2_target AS target, t.snapshot_id AS last_run_id, t
        || CASE WHEN CASE WHEN j.missing_since IS NOT NULL THEN false
                          WHEN j.every IS NOT NULL
                          THEN clock_timestamp() - greatest(t.snapshot_at, j.due_from) > 2::float8 * j.every
-                         WHEN age <= 3::float8 * usual.usual_interval THEN false
+                         WHEN (age > 3::float8 * usual.usual_interval) IS NOT TRUE THEN false
                          -- Runs by hand come in bursts. A scheduler has kept its rhythm for an hour.
                          ELSE 2::float8 * usual.usual_interval >= interval '1 hour' OR (
                              SELECT t.snapshot_at - finished_at < interval '1 hour' + 3::float8 * usual.usual_interval

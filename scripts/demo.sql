@@ -67,3 +67,24 @@ SELECT target, chart, alerts FROM scd2_status;
 \echo '  SELECT * FROM scd2_undo(''snapshots.customers'',' :bad_run');'
 SELECT * FROM scd2_undo('snapshots.customers', :bad_run);
 SELECT id, name, city, dbt_valid_from, dbt_valid_to FROM snapshots.customers ORDER BY id, dbt_valid_from;
+
+\echo 'A whole schema takes one call. Here is a shop with two tables:'
+CREATE SCHEMA shop;
+CREATE TABLE shop.orders (id int PRIMARY KEY, status text);
+CREATE TABLE shop.lines (order_id int REFERENCES shop.orders, item text, quantity int, PRIMARY KEY (order_id, item));
+INSERT INTO shop.orders VALUES (1, 'open');
+INSERT INTO shop.lines VALUES (1, 'tea', 2);
+\echo '  SELECT * FROM scd2_track(''shop.*'', ''history.*'');'
+SELECT source, target, key FROM scd2_track('shop.*', 'history.*');
+\echo '  SELECT * FROM scd2_run();'
+SELECT target, outcome, inserted, updated FROM scd2_run();
+SELECT clock_timestamp() AS earlier \gset
+
+\echo 'The order grows and is paid. The next run reads both tables at one moment:'
+UPDATE shop.orders SET status = 'paid';
+INSERT INTO shop.lines VALUES (1, 'milk', 1);
+SELECT target, outcome, inserted, updated FROM scd2_run();
+
+\echo 'So a join of the two, as of any time, shows the order as it really was. Between the runs:'
+SELECT o.id, o.status, l.item, l.quantity
+FROM scd2_as_of(NULL::history.orders, :'earlier') o JOIN scd2_as_of(NULL::history.lines, :'earlier') l ON l.order_id = o.id;

@@ -8,9 +8,8 @@ namespace scd2::jobs {
 // The current role's jobs. Changes stay in memory until save().
 class Coverage {
 public:
-    Coverage() : jobs_(runlog::read_jobs()) {}
+    Coverage() : jobs_(runlog::read_jobs()) { forgotten_.append(jobs_.orphans); }
 
-    const pg::Vec<Definition *> &definitions() const { return jobs_.definitions; }
     Definition *definition_of(const char *target) const;
     TrackedTable *table_of(const char *target) const;
     bool has_job(const char *job) const;

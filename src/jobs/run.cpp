@@ -58,7 +58,7 @@ public:
 
 private:
     // A table that keeps meeting locks must not keep the others from finishing.
-    static constexpr int most_restarts = 5;
+    static constexpr int most_restarts = 3;
 
     void choose_tables();
     bool lock_all();
@@ -104,9 +104,8 @@ bool Attempt::lock_all() {
         const Turn::Setbacks *setbacks = turn_.setbacks_of(step.table->target);
         if (step.is_due() && setbacks && setbacks->error)
             fail(step, setbacks->error);
-        // What most likely stopped its call is a reader of a table that it must alter.
         const Access access = request_.dry_run                  ? Access::read
-                              : setbacks && setbacks->count > 0 ? Access::alter
+                              : setbacks && setbacks->alters ? Access::alter
                                                                 : Access::write;
         if (step.is_due() && !(lock_tables(turn_, *step.table, access) && rehearse(step)))
             return false;
@@ -129,7 +128,7 @@ bool Attempt::rehearse(Step &step) {
         return true;
     });
     if (error && is_lock_conflict(*error)) {
-        turn_.pause_for(table.target, *error);
+        turn_.pause_for(table.target);
         return false;
     }
     if (error)
@@ -152,6 +151,7 @@ bool Attempt::call(Step &step, TimestampTz clock) {
     TrackedTable &table = *step.table;
     Snapshot shared = GetActiveSnapshot();
     bool locked = false;
+    bool prepared = false;
     Oid history = InvalidOid;
     int64 call_hash = 0;
     ErrorData *error = try_alone([&] {
@@ -160,6 +160,7 @@ bool Attempt::call(Step &step, TimestampTz clock) {
             return false;
         as_defined(*table.definition, [&] {
             snapshot::Run run(call_for(table, request_.dry_run, request_.force));
+            prepared = true;
             // The shared snapshot, but for what this transaction has done since.
             CommandCounterIncrement();
             PushCopiedSnapshot(shared);
@@ -174,7 +175,8 @@ bool Attempt::call(Step &step, TimestampTz clock) {
         return true;
     });
     if (error && is_lock_conflict(*error) && turn_.note_setback(table.target).count++ < most_restarts) {
-        turn_.pause_for(table.target, *error);
+        turn_.note_setback(table.target).alters |= !prepared;
+        turn_.pause_for(table.target);
         return false;
     }
     if (error)
@@ -192,7 +194,7 @@ void Attempt::fail(Step &step, ErrorData *error) const {
     if (request_.aborts) {
         const char *where = psprintf("table %s of job \"%s\"", step.table->target, job_);
         error->context = error->context ? psprintf("%s\n%s", error->context, where) : pstrdup(where);
-        ReThrowError(error);
+        turn_.raise(error);
     }
     step.error = error;
     step.run_id.reset();

@@ -78,6 +78,16 @@ void check_cron(const char *job, const char *schedule) {
                         quote_identifier(GetUserNameFromId(GetUserId(), false))));
 }
 
+void check_cron_counts_seconds() {
+    bool counts = false;
+    pg::with_fixed_settings([&] {
+        counts = pg::run(R"(SELECT FROM pg_extension WHERE extname = 'pg_cron' AND extversion !~ '^1\.[0-4](\D|$)')").count > 0;
+    });
+    if (!counts)
+        snapshot::refuse_option("pg_cron before 1.5 cannot run a job more often than once a minute",
+                                psprintf("Give '1 minute', or update pg_cron. %s", without_cron));
+}
+
 void leave_cron(const char *job) {
     if (runlog::is_run_by_cron(job) && has_cron())
         pg::with_fixed_settings([&] {
@@ -105,6 +115,8 @@ const char *schedule(const char *job, const Interval &every, bool cron) {
                      without_cron));
     if (cron) {
         check_cron(job, fields);
+        if (std::string_view(fields).ends_with("seconds"))
+ check_cron_counts_seconds();
         const char *command = command_for(job);
         pg::with_fixed_settings([&] {
             pg::run("SELECT cron.schedule($1, $2, $3)", {cron_name(job), fields, command});

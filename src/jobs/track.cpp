@@ -163,7 +163,7 @@ bool check_tables(Turn &turn, const Definition &definition, const pg::Vec<Tracke
             continue;
         const Turn::Setbacks *setbacks = turn.setbacks_of(table->target);
         if (setbacks && setbacks->error)
-            ReThrowError(setbacks->error);
+            turn.raise(setbacks->error);
         bool locked = false;
         ErrorData *error = try_alone([&] {
             if (locked = lock_tables(turn, *table, Access::read); locked)
@@ -171,7 +171,7 @@ bool check_tables(Turn &turn, const Definition &definition, const pg::Vec<Tracke
             return false;
         });
         if (error && is_lock_conflict(*error))
-            turn.pause_for(table->target, *error);
+            turn.pause_for(table->target);
         if (error ? is_lock_conflict(*error) : !locked)
             return false;
         if (error)
@@ -179,7 +179,7 @@ bool check_tables(Turn &turn, const Definition &definition, const pg::Vec<Tracke
         first_error = first_error ? first_error : error;
     }
     if (first_error && std::ranges::none_of(verdicts, &Verdict::key))
-        ReThrowError(first_error);
+        turn.raise(first_error);
     check_exclusions_apply(definition, tables);
     return true;
 }

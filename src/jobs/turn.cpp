@@ -51,10 +51,16 @@ void Turn::persist(pg::Callback<bool()> attempt) {
             impatiently([&] { done = attempt(); });
             return done;
         });
-        if (error && awaited_ && awaited_for_ && is_lock_conflict(*error)) {
+        if (!error)
+            continue;
+        done = false;
+        const bool conflict = is_lock_conflict(*error) && !is_final_;
+        if (conflict && awaited_ && awaited_for_) {
             note_setback(awaited_for_).error = error;
             awaited_.reset();
-        } else if (error) {
+        } else if (constexpr const char *own = "the tables of scd2"; conflict && !awaited_ && !note_setback(own).error)
+            pause_for(own);
+        else {
             show_activity(nullptr);
             ReThrowError(error);
         }
@@ -86,16 +92,22 @@ bool Turn::take(const Lock &lock, const char *target) {
     return false;
 }
 
-void Turn::pause_for(const char *target, const ErrorData &error) {
+void Turn::raise(ErrorData *error) {
+    is_final_ = true;
+    ReThrowError(error);
+}
+
+void Turn::pause_for(const char *target) {
     pause_ms_ = std::clamp(pause_ms_ * 2, 50, 1000);
     show_activity(psprintf("waiting for %s", target));
     Setbacks &setbacks = note_setback(target);
     if (patience_ms_ == 0 || !TimestampDifferenceExceeds(setbacks.since, GetCurrentTimestamp(), patience_ms_))
         return;
-    setbacks.error = pg::allocate<ErrorData>(1, context_);
-    setbacks.error->elevel = ERROR;
-    setbacks.error->sqlerrcode = ERRCODE_LOCK_NOT_AVAILABLE;
-    setbacks.error->message = MemoryContextStrdup(context_, error.message);
+    MemoryContext context = MemoryContextSwitchTo(context_);
+    setbacks.error = try_alone([&]() -> bool {
+        ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE), errmsg("what %s needs stayed locked for longer than lock_timeout", target));
+    });
+    MemoryContextSwitchTo(context);
 }
 
 Turn::Setbacks &Turn::note_setback(const char *target) {

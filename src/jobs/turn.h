@@ -32,13 +32,16 @@ public:
     // False means that the attempt must give up. `target` names the table that the lock is for, if any.
     [[nodiscard]] bool take(const Lock &lock, const char *target = nullptr);
     // For an attempt that gives up over a lock that it could not name: the next one starts after a pause.
-    void pause_for(const char *target, const ErrorData &error);
+    void pause_for(const char *target);
+    // Ends all attempts.
+    [[noreturn]] void raise(ErrorData *error);
 
     // What earlier attempts have learnt about a table.
     struct Setbacks {
         const char *target;
         TimestampTz since;
         int count = 0;              // of attempts that it ended after the work had begun
+        bool alters = false;        // its history table, it seems
         ErrorData *error = nullptr; // once the session's lock_timeout has run out
     };
     Setbacks &note_setback(const char *target);
@@ -52,6 +55,7 @@ private:
     std::optional<Lock> awaited_;
     const char *awaited_for_ = nullptr;
     int pause_ms_ = 0;
+    bool is_final_ = false;
     pg::Vec<Setbacks *> setbacks_;
 };
 

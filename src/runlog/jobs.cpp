@@ -69,6 +69,8 @@ void read_tables(Jobs &jobs) {
                 table.excluded.push({given[i], names[i], origins[i]});
         if (table.definition)
             jobs.tables.push(pg::make<TrackedTable>(table));
+        else
+ jobs.orphans.push(table.id);
     }
 }
 
@@ -210,16 +212,18 @@ void store_schedule(const char *job, const Interval *every, bool cron) {
                  {GetUserId(), job, {INTERVALOID, PointerGetDatum(every), !every}, cron});
 }
 
-std::optional<Tracker> tracker_of(const table::History &history) {
+std::optional<Tracker> tracker_of(const table::History &history, bool is_new) {
     static SPIPlanPtr plan = nullptr;
     const pg::Result row = run_as_owner(plan, R"(
         SELECT t.owner::oid, (SELECT job FROM {schema}.job_definitions WHERE id = t.definition), call_hash
         FROM {schema}.job_tables t
         WHERE target = $1 AND t.owner::oid <> 0::oid AND NOT lacks_key
           AND EXISTS (SELECT FROM pg_authid WHERE oid = t.owner::oid)
-          AND (t.owner::oid = $3 OR has_table_privilege(t.owner::oid, $2, 'INSERT'))
+          AND (t.owner::oid = $3 OR has_table_privilege(t.owner::oid, $2, 'INSERT')
+               OR $4 AND (has_database_privilege(t.owner::oid, current_database(), 'CREATE')
+                          OR has_schema_privilege(t.owner::oid, $5, 'CREATE')))
         ORDER BY tracked_at LIMIT 1)",
-                                        {history.sql, history.relid, GetUserId()});
+                                        {history.sql, history.relid, GetUserId(), is_new, get_rel_namespace(history.relid)});
     if (row.count == 0 || !row.text(0, 1))
         return std::nullopt;
     return Tracker{oid_in(row, 0, 0), row.text(0, 1), row.number(0, 2)};

@@ -55,6 +55,7 @@ struct Jobs {
     pg::Vec<Definition *> definitions;
     pg::Vec<TrackedTable *> tables;
     pg::Vec<Omission *> omissions;
+    pg::Strings orphans; // ids of tables whose definition gave way to an existing one in a restore
 };
 
 Jobs read_jobs();
@@ -81,7 +82,7 @@ struct Tracker {
     std::optional<int64> call_hash;
 };
 
-// Of all roles that may write the table, the one that has tracked it longest.
-std::optional<Tracker> tracker_of(const table::History &history);
+// Of all roles that may write the table, or could have made it if it is new, the one that has tracked it longest.
+std::optional<Tracker> tracker_of(const table::History &history, bool is_new);
 
 } // namespace scd2::runlog

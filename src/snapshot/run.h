@@ -23,7 +23,6 @@ public:
     std::optional<int64> finish(TimestampTz clock, const Feed *feed = nullptr);
 
     const Options &options() const { return options_; }
-    const Plan &plan() const { return plan_; }
 
     const Plan &plan() const { return plan_; }
     int64 call_hash() const { return hash_of_call(plan_, options_); }

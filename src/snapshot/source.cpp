@@ -144,6 +144,32 @@ void add_order_by(Source &source, const char *list) {
         refuse_option(psprintf("order_by can have at most %d entries", max_order_by), "Use a log position.");
 }
 
+// Returns the query for all of its columns.
+pg::Select describe(const char *text, Source &source) {
+    Oid &relid = source.relid;
+    pg::Subquery query{};
+    if (RangeVar *name = pg::parse_relation_name(text, "source")) {
+        relid = lock_relation(name, text);
+        source.from_sql = pg::relation_sql(relid);
+        source.alias = name->relname;
+    } else {
+        query = pg::parse_query(text, "source");
+        source.from_sql = query.sql;
+        source.alias = "source";
+    }
+
+    source.outputs = {"*"};
+    const pg::Select everything(source.query_sql());
+    source.columns = pg::columns_of(everything.columns());
+    for (int i = 0; i < source.columns.size(); i++) {
+        const char *name = source.columns[i].name;
+        const TargetEntry *output = query.tree ? get_tle_by_resno(query.tree->targetList, i + 1) : nullptr;
+        source.origins.push(output ? origin_of(output->resorigtbl, output->resorigcol, name)
+                                   : origin_of(relid, get_attnum(relid, name), name));
+    }
+    return everything;
+}
+
 void exclude_columns(Source &source, const char *list) {
     source.excluded = parse_excluded(list, source.columns);
     const pg::Columns columns = std::exchange(source.columns, {});
@@ -170,26 +196,7 @@ Oid Source::time_type() const {
 
 Source open_whole_source(const char *text) {
     Source source{};
-    Oid &relid = source.relid;
-    pg::Subquery query{};
-    if (RangeVar *name = pg::parse_relation_name(text, "source")) {
-        relid = lock_relation(name, text);
-        source.from_sql = pg::relation_sql(relid);
-        source.alias = name->relname;
-    } else {
-        query = pg::parse_query(text, "source");
-        source.from_sql = query.sql;
-        source.alias = "source";
-    }
-
-    source.outputs = {"*"};
-    source.columns = pg::columns_of(pg::Select(source.query_sql()).columns());
-    for (int i = 0; i < source.columns.size(); i++) {
-        const char *name = source.columns[i].name;
-        const TargetEntry *output = query.tree ? get_tle_by_resno(query.tree->targetList, i + 1) : nullptr;
-        source.origins.push(output ? origin_of(output->resorigtbl, output->resorigcol, name)
-                                   : origin_of(relid, get_attnum(relid, name), name));
-    }
+    describe(text, source);
     return source;
 }
 
@@ -220,14 +227,17 @@ const char *primary_key_of(Oid relid) {
 }
 
 Source open_source(const Options &options) {
-    Source source = open_whole_source(options.source);
+    Source source{};
+    pg::Select select = describe(options.source, source);
     const pg::Columns all = source.columns;
-    if (options.exclude_cols)
+    if (options.exclude_cols) {
         exclude_columns(source, options.exclude_cols);
-    // Before any message can name a column. An excluded one needs no rights.
-    if (!source.excluded.empty())
+        // An excluded column needs no rights.
         source.outputs = pg::names_of(source.columns).map(quote_identifier);
-    PlannedStmt *plan = pg::Select(source.query_sql()).plan();
+        select = pg::Select(source.query_sql());
+    }
+    PlannedStmt *plan = select.plan();
+    // Before any message can name a column.
     pg::check_rights_to_run(plan);
     source.relations = plan->relationOids;
     for (const char *name : source.excluded)

@@ -16,7 +16,7 @@ int64 hash_of_call(const Plan &plan, const Options &options) {
 }
 
 void guard_tracked_table(const Plan &plan, const Options &options, Guards &guards) {
-    const std::optional<runlog::Tracker> tracker = runlog::tracker_of(plan.history());
+    const std::optional<runlog::Tracker> tracker = runlog::tracker_of(plan.history(), plan.target.created);
     if (!tracker || tracker->call_hash == hash_of_call(plan, options))
         return;
     const char *table = plan.history().sql;

@@ -122,12 +122,24 @@ def test_a_replay_is_no_schedule(conn):
     assert rows(conn, "SELECT usual_interval, alerts FROM scd2_status") == [(None, [])]
 
 
-def test_overdue_by_the_real_clock(conn):
+def test_a_burst_of_runs_is_no_schedule(conn):
     for _ in range(3):
         snapshot(conn, "SELECT 1 AS id", "snap", "id")
         time.sleep(0.3)
     time.sleep(3 * value(conn, "SELECT usual_interval FROM scd2_status").total_seconds())
-    assert value(conn, "SELECT alerts FROM scd2_status") == ["overdue"]
+    assert value(conn, "SELECT alerts FROM scd2_status") == []
+
+
+@pytest.mark.parametrize(("runs", "alerts"), [(9, []), (14, ["overdue"])])
+def test_a_short_interval_counts_once_it_has_been_kept_for_an_hour(conn, runs, alerts):
+    snapshot(conn, "SELECT 1 AS id", "snap", "id")
+    age_the_log(conn, "1 day")
+    for _ in range(runs):
+        snapshot(conn, "SELECT 1 AS id", "snap", "id")
+        age_the_log(conn, "5 minutes")
+    assert value(conn, "SELECT alerts FROM scd2_status") == []
+    age_the_log(conn, "11 minutes")
+    assert value(conn, "SELECT alerts FROM scd2_status") == alerts
 
 
 def test_the_chart(conn):

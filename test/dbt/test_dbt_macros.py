@@ -33,14 +33,14 @@ def test_the_operation_commits_and_prints_the_counts(dbt, conn, database):
 
 
 def test_the_operation_takes_every_option(dbt, conn):
-    conn.execute("CREATE TABLE src AS SELECT 1 AS id, 2 AS v, 3 AS note, date '2020-01-01' AS day")
+    conn.execute("CREATE TABLE src AS SELECT 1 AS id, 2 AS v, 3 AS note, 4 AS pin, date '2020-01-01' AS day")
     arguments = """{
         source: src, target: snap, key: id, strategy: check, cols: all, hard_deletes: new_record,
         untracked_cols: [note], overwrite_untracked: true, delete_scope: id > 0, deleted_when: v < 0,
         updated_at: day, on_duplicate: latest, order_by: [v], on_new_column: error, first_valid_from: day - 1,
         max_delete_ratio: 0.9, max_change_ratio: 1, max_future: 2 days, valid_to_current: 9999-12-31,
         meta_columns: {dbt_valid_from: starts}, time_zone: Asia/Tokyo, as_of: 2021-01-01 12:00:00,
-        dry_run: false, force: false, keep_enums: false}"""
+        dry_run: false, force: false, keep_enums: false, exclude_cols: [pin]}"""
     dbt.run("run-operation", "scd2_snapshot", "--args", arguments)
     assert rows(conn, "SELECT starts::date::text, dbt_valid_to::date::text FROM snap") == [
         ("2019-12-31", "9999-12-31")

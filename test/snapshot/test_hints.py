@@ -13,6 +13,8 @@ STATEMENT = r"\b(?:ALTER (?:TABLE|EXTENSION)|SELECT|CREATE|DROP|UPDATE|DELETE FR
 FOLLOWED = {
     "install/protection.sql": "test_no_cascade_takes_a_column",
     "src/citus/readiness.cpp": "test_an_extension_that_is_older_than_citus_needs_creating_again",
+    "src/jobs/schedule.cpp": "test_each_hint_of_scd2_schedule_leads_to_a_job",
+    "src/snapshot/tracked.cpp": "test_a_plain_call_with_another_definition_is_refused",
     "src/snapshot/renames.cpp": "test_columns_that_seem_renamed",
     "src/table/extension.cpp": "test_until_the_update_calls_fail_with_its_statement",
     "src/table/history.cpp": "test_following_the_hint_keeps_the_past_of_tables_that_dbt_wrote",
