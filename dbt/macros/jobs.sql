@@ -4,9 +4,11 @@
   {% do scd2.check_option_names(kwargs, ['job', 'target', 'force', 'dry_run', 'on_error']) %}
   {% if execute %}
     {% set server = scd2.inspect(auto_begin=true) %}
+    {# Inside a call block, kwargs would be that block's own. #}
+    {% set arguments = scd2.named_arguments(kwargs) %}
     {% do server.notices.clear() %}
     {% call statement('scd2_run', fetch_result=true) -%}
-select * from {{ server.schema }}.scd2_run({{ scd2.named_arguments(kwargs) }})
+select * from {{ server.schema }}.scd2_run({{ arguments }})
     {%- endcall %}
     {% set tables = load_result('scd2_run').table.rows %}
     {# Before anything can raise: under --warn-error, a warning does. #}

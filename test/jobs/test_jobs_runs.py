@@ -34,7 +34,8 @@ def test_totals_agree_at_every_run_time_while_money_moves(conn, database):
                 amount = chance.randint(1, 9)
                 writer.execute(f"""
                     UPDATE shop.checking SET balance = balance - {amount} WHERE id = {chance.randint(1, 50)};
-                    UPDATE shop.savings SET balance = balance + {amount} WHERE id = {chance.randint(1, 50)}""")
+                    UPDATE shop.savings SET balance = balance + {amount} WHERE id = {chance.randint(1, 50)}
+                """)
 
     with ThreadPoolExecutor() as pool:
         writers = [pool.submit(move_money, seed) for seed in range(2)]

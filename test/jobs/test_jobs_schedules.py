@@ -22,7 +22,7 @@ def cron_cluster(installation, new_cluster):
     def start(settings=None):
         cluster = new_cluster({"shared_preload_libraries": "pg_cron", **(settings or {})}, tcp=True)
         cluster.psql(
-            f"CREATE EXTENSION scd2; CREATE ROLE etl LOGIN; CREATE ROLE monitor LOGIN IN ROLE pg_monitor; {SHOP}"
+            f"CREATE EXTENSION scd2; CREATE USER etl; CREATE USER monitor IN ROLE pg_monitor; {SHOP}"
         )
         with Database(cluster).connect() as conn:
             let_in(conn, "etl")
