@@ -157,23 +157,43 @@ void Coverage::match(const Definition &pattern) {
         tables([&](const TrackedTable &table) { return table.definition == &pattern; });
     std::ranges::sort(members, {}, &TrackedTable::source);
 
+    struct Candidate {
+        Oid source;
+        const char *name;
+        const char *target; // only if it is new to the pattern
+        std::span<TrackedTable *> covering;
+    };
+    pg::Vec<Candidate> candidates;
     for (Oid source : tables_in(schema_in(pattern.source))) {
         CHECK_FOR_INTERRUPTS();
         const char *name = name_of(source);
         if (!name)
             continue;
-        const char *target = quote_qualified_identifier(target_schema, parts_of(name)->relname);
-        const auto covering = std::ranges::equal_range(members, source, {}, &TrackedTable::source);
-        const bool overridden = find(own, [&](const TrackedTable &table) {
-            return table.source == source || pg::same(table.source_name, name) ||
-                   (covering.empty() && pg::same(table.target, target));
-        });
-        if (overridden)
-            omit(pattern, source, name, nullptr);
-        if (is_omitted(pattern, source, name))
+        const std::span<TrackedTable *> covering =
+            std::ranges::equal_range(members, source, {}, &TrackedTable::source);
+        const char *target =
+            covering.empty() ? quote_qualified_identifier(target_schema, parts_of(name)->relname) : nullptr;
+        candidates.push({source, name, target, covering});
+
+        pg::Strings reasons = reasons_to_omit(pattern, source, name);
+        if (find(own, [&](const TrackedTable &table) {
+                return table.source == source || pg::same(table.source_name, name) ||
+                       pg::same(table.target, target);
+            }))
+            reasons.push(nullptr);
+        // Both the table that had the name and the one that has it now stay out, whatever they are called
+        // next. So does a partition that is detached.
+        for (const char *excluded_as : reasons)
+            for (Oid part : family_of(source))
+                if (const char *part_name = name_of(part))
+                    omit(pattern, part, part_name, excluded_as);
+    }
+
+    for (const auto &[source, name, target, covering] : candidates)
+        if (!reasons_to_omit(pattern, source, name).empty())
             for (TrackedTable *table : covering)
                 drop(*table);
-        else if (covering.empty() && !table_of(target) && !table::is_history_table(source))
+        else if (target && !table_of(target) && !table::is_history_table(source))
             jobs_.tables.push(pg::make<TrackedTable>(TrackedTable{.id = table::new_layout_id(),
                                                                   .definition = &pattern,
                                                                   .target = target,
@@ -181,19 +201,26 @@ void Coverage::match(const Definition &pattern) {
                                                                   .source_name = name,
                                                                   .source = source,
                                                                   .changed = true}));
-    }
+        else if (!covering.empty() && !covering[0]->excluded.empty())
+            omit_partitions(pattern, source);
 }
 
-// Both the table that had the name and the one that has it now stay out, whatever they are called next.
-bool Coverage::is_omitted(const Definition &pattern, Oid source, const char *name) {
+// Once detached, they would be new tables, whose excluded columns may have been renamed.
+void Coverage::omit_partitions(const Definition &pattern, Oid source) {
+    for (Oid part : family_of(source))
+        if (const char *name = name_of(part); name && get_rel_relispartition(part))
+            omit(pattern, part, name, nullptr);
+}
+
+// Each is an Omission::excluded_as.
+pg::Strings Coverage::reasons_to_omit(const Definition &pattern, Oid source, const char *name) const {
     pg::Strings reasons;
     for (const Omission *omission : jobs_.omissions)
         if (omission->pattern == &pattern &&
-            (omission->source == source || pg::same(omission->source_name, name)))
+            (omission->source == source || pg::same(omission->source_name, name)) &&
+            !pg::contains(reasons, omission->excluded_as))
             reasons.push(omission->excluded_as);
-    for (const char *excluded_as : reasons)
-        omit(pattern, source, name, excluded_as);
-    return !reasons.empty();
+    return reasons;
 }
 
 void Coverage::omit(const Definition &pattern, Oid source, const char *name, const char *excluded_as) {

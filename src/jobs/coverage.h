@@ -32,7 +32,8 @@ private:
     void follow_history(TrackedTable &table);
     void follow_source(TrackedTable &table);
     void match(const Definition &pattern);
-    bool is_omitted(const Definition &pattern, Oid source, const char *name);
+    pg::Strings reasons_to_omit(const Definition &pattern, Oid source, const char *name) const;
+    void omit_partitions(const Definition &pattern, Oid source);
     void omit(const Definition &pattern, Oid source, const char *name, const char *excluded_as);
     void replace_exclude(const Definition &pattern, const pg::Strings &exclude);
     void drop(TrackedTable &table);

@@ -7,7 +7,6 @@ extern "C" {
 #include "access/relation.h"
 #include "access/twophase.h"
 #include "catalog/namespace.h"
-#include "catalog/pg_inherits.h"
 #include "storage/lmgr.h"
 #include "storage/lock.h"
 #include "utils/acl.h"
@@ -17,20 +16,8 @@ extern "C" {
 namespace scd2::jobs {
 namespace {
 
-constexpr std::array modes{AccessShareLock, RowShareLock,          RowExclusiveLock, ShareUpdateExclusiveLock,
-                           ShareLock,       ShareRowExclusiveLock, ExclusiveLock,    AccessExclusiveLock};
-
-// With its partitions, which are not locked.
-pg::Vec<Oid> family_of(Oid relid) {
-    pg::Vec<Oid> family;
-    if (name_of(relid))
-        family.push(relid);
-    ListCell *cell;
-    for (int i = 0; i < family.size(); i++)
-        foreach (cell, name_of(family[i]) ? find_inheritance_children(family[i], NoLock) : NIL)
-            family.push(lfirst_oid(cell));
-    return family;
-}
+// What reading and writing take. Anything stronger means a change that must stay hidden until the commit.
+constexpr std::array passing_modes{AccessShareLock, RowExclusiveLock};
 
 bool lock_family(Turn &turn, Oid relid, LOCKMODE mode, const char *target) {
     // The parent goes first, since its lock keeps the partitions from being dropped.
@@ -78,24 +65,16 @@ pg::Vec<Oid> parts_of_table(Oid relid) {
     return parts;
 }
 
-bool is_held(const LOCKTAG &tag, LOCKMODE mode) {
-#if PG_VERSION_NUM >= 170000
-    return LockHeldByMe(&tag, mode, false);
-#else
-    return LockHeldByMe(&tag, mode);
-#endif
-}
-
 LOCKTAG tag_of(Oid relid) {
     LOCKTAG tag;
     SET_LOCKTAG_RELATION(tag, MyDatabaseId, relid);
     return tag;
 }
 
-void release_all(const LOCKTAG &tag) {
-    for (LOCKMODE mode : modes)
-        while (is_held(tag, mode) && LockRelease(&tag, mode, false)) {
-        }
+void release_all(Oid relid, LOCKMODE mode) {
+    const LOCKTAG tag = tag_of(relid);
+    while (pg::holds_lock(tag, mode) && LockRelease(&tag, mode, false)) {
+    }
 }
 
 } // namespace
@@ -125,7 +104,8 @@ bool PassingLocks::take(Turn &turn, const TrackedTable &table) {
         for (Oid relid : family_of(whole))
             for (Oid part : parts_of_table(relid)) {
                 // What the transaction held before is not this subtransaction's to release.
-                if (std::ranges::none_of(modes, [&](LOCKMODE mode) { return is_held(tag_of(part), mode); }))
+                if (std::ranges::none_of(passing_modes,
+                                         [&](LOCKMODE mode) { return pg::holds_lock(tag_of(part), mode); }))
                     relations_.push(part);
                 if (!turn.take({.relid = part, .mode = AccessShareLock}, table.target))
                     return false;
@@ -135,15 +115,16 @@ bool PassingLocks::take(Turn &turn, const TrackedTable &table) {
 
 // The tables' own locks keep these from being dropped, and no one else sees a new table.
 void PassingLocks::release(Oid created) {
-    for (Oid part : OidIsValid(created) ? parts_of_table(created) : pg::Vec<Oid>()) {
-        relations_.push(part);
-        if (get_rel_relkind(part) == RELKIND_TOASTVALUE)
-            relations_.append(parts_of_table(part));
-    }
     for (Oid relid : relations_)
-        // A part that was rebuilt, or a new one's creation, must stay hidden until the commit.
-        if (OidIsValid(created) || !is_held(tag_of(relid), AccessExclusiveLock))
-            release_all(tag_of(relid));
+        for (LOCKMODE mode : passing_modes)
+            release_all(relid, mode);
+    pg::Vec<Oid> parts = OidIsValid(created) ? parts_of_table(created) : pg::Vec<Oid>();
+    for (int i = 0; i < parts.size(); i++) {
+        if (get_rel_relkind(parts[i]) == RELKIND_TOASTVALUE)
+            parts.append(parts_of_table(parts[i]));
+        for (LOCKMODE mode = AccessShareLock; mode <= AccessExclusiveLock; mode++)
+            release_all(parts[i], mode);
+    }
 }
 
 void check_room_for_locks(const pg::Vec<TrackedTable *> &tables, const char *job) {

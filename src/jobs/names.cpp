@@ -4,7 +4,8 @@
 
 extern "C" {
 #include "catalog/namespace.h"
-#include "nodes/makefuncs.h"
+#include "catalog/pg_inherits.h"
+#include "utils/syscache.h"
 #include "utils/varlena.h"
 }
 
@@ -64,6 +65,23 @@ const char *name_of(Oid relid) {
     const char *name = get_rel_name(relid);
     const char *schema = name ? get_namespace_name(get_rel_namespace(relid)) : nullptr;
     return schema ? quote_qualified_identifier(schema, name) : nullptr;
+}
+
+pg::Vec<Oid> family_of(Oid relid) {
+    pg::Vec<Oid> family;
+    if (OidIsValid(relid))
+        family.push(relid);
+    for (int i = 0; i < family.size(); i++) {
+        // has_subclass() would fail for a table that has just been dropped.
+        HeapTuple row = SearchSysCache1(RELOID, ObjectIdGetDatum(family[i]));
+        const bool has_children = row && reinterpret_cast<Form_pg_class>(GETSTRUCT(row))->relhassubclass;
+        if (row)
+            ReleaseSysCache(row);
+        ListCell *cell;
+        foreach (cell, has_children ? find_inheritance_children(family[i], NoLock) : NIL)
+            family.push(lfirst_oid(cell));
+    }
+    return family;
 }
 
 const char *read_target(const char *text) {

@@ -23,6 +23,8 @@ RangeVar *parts_of(const char *name);
 Oid relation_named(const char *name);
 // The qualified name, or null if the relation is gone.
 const char *name_of(Oid relid);
+// The relation and all that lies below it: partitions, or tables that inherit. It locks nothing.
+pg::Vec<Oid> family_of(Oid relid);
 
 // A `target` argument as it is stored. A name without a schema means what it would to scd2_snapshot().
 const char *read_target(const char *text);

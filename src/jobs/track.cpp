@@ -197,6 +197,8 @@ bool track(Turn &turn, const pg::NamedArguments &arguments, pg::ResultRows &resu
         }),
                       verdicts))
         return false;
+    // Their partitions stay out once the excluded columns are known.
+    coverage.refresh(definition.job);
     save(coverage);
     for (const auto &[table, key, message] : verdicts) {
         if (!key && !reason_to_skip(*table))

@@ -9,6 +9,7 @@ extern "C" {
 #include "catalog/pg_namespace.h"
 #include "nodes/nodeFuncs.h"
 #include "storage/bufmgr.h"
+#include "storage/lock.h"
 #include "utils/acl.h"
 #include "utils/guc_tables.h"
 }
@@ -160,6 +161,22 @@ inline void run_executor(QueryDesc *query, uint64 limit) {
     ExecutorRun(query, ForwardScanDirection, limit);
 #else
     ExecutorRun(query, ForwardScanDirection, limit, limit == 0);
+#endif
+}
+
+inline bool holds_lock(const LOCKTAG &tag, LOCKMODE mode) {
+#if PG_VERSION_NUM >= 170000
+    return LockHeldByMe(&tag, mode, false);
+#else
+    return LockHeldByMe(&tag, mode);
+#endif
+}
+
+inline bool may_set_role(Oid role) {
+#if PG_VERSION_NUM >= 160000
+    return member_can_set_role(GetUserId(), role);
+#else
+    return is_member_of_role(GetUserId(), role);
 #endif
 }
 

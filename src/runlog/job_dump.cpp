@@ -1,5 +1,6 @@
 #include "runlog/job_dump.h"
 
+#include "pg/compat.h"
 #include "pg/named_arguments.h"
 #include "runlog/access.h"
 #include "table/extension.h"
@@ -24,20 +25,12 @@ bool owns_extension() {
     return has_privs_of_role(GetUserId(), table::Extension::installed().owner);
 }
 
-// A job's text runs as its owner, so only who can become that role may supply it.
-bool may_restore_for(Oid owner) {
-#if PG_VERSION_NUM >= 160000
-    return owns_extension() || member_can_set_role(GetUserId(), owner);
-#else
-    return owns_extension() || is_member_of_role(GetUserId(), owner);
-#endif
-}
-
 void restore(Kind &kind, Datum entry) {
     const pg::NamedArguments fields{DatumGetJsonbP(entry)};
     const char *name = fields.text("owner");
     const Oid owner = name ? get_role_oid(name, true) : InvalidOid;
-    if (!OidIsValid(owner) || !may_restore_for(owner)) {
+    // A job's text runs as its owner, so only who can become that role may supply it.
+    if (!OidIsValid(owner) || !(owns_extension() || pg::may_set_role(owner))) {
         if (&kind == &kinds.front() && name && fields.text("target"))
             ereport(WARNING,
                     errmsg("the definition of %s in a job of role %s is not restored", fields.text("target"),

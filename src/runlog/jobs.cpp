@@ -5,6 +5,7 @@
 
 extern "C" {
 #include "access/xact.h"
+#include "utils/acl.h"
 }
 
 namespace scd2::runlog {
@@ -70,7 +71,7 @@ void read_tables(Jobs &jobs) {
         if (table.definition)
             jobs.tables.push(pg::make<TrackedTable>(table));
         else
- jobs.orphans.push(table.id);
+            jobs.orphans.push(table.id);
     }
 }
 
@@ -84,6 +85,20 @@ void read_omissions(Jobs &jobs) {
         if (const Definition *pattern = definition_with(jobs, rows.text(row, 1)))
             jobs.omissions.push(pg::make<Omission>(Omission{rows.text(row, 0), pattern, rows.text(row, 2),
                                                             oid_in(rows, row, 3), rows.text(row, 4)}));
+}
+
+bool has_a_say(Oid role, Oid relid, bool is_new) {
+    if (role == GetUserId())
+        return true;
+    if (!OidIsValid(relid) || !GetUserNameFromId(role, true))
+        return false;
+    auto may_create = [&](PGFunction test, Oid place) {
+        return DatumGetBool(DirectFunctionCall3(test, ObjectIdGetDatum(role), ObjectIdGetDatum(place),
+                                                CStringGetTextDatum("CREATE")));
+    };
+    return pg_class_aclcheck(relid, role, ACL_INSERT) == ACLCHECK_OK ||
+           (is_new && (may_create(has_database_privilege_id_id, MyDatabaseId) ||
+                       may_create(has_schema_privilege_id_id, get_rel_namespace(relid))));
 }
 
 void expire_failures() {
@@ -214,19 +229,18 @@ void store_schedule(const char *job, const Interval *every, bool cron) {
 
 std::optional<Tracker> tracker_of(const table::History &history, bool is_new) {
     static SPIPlanPtr plan = nullptr;
-    const pg::Result row = run_as_owner(plan, R"(
-        SELECT t.owner::oid, (SELECT job FROM {schema}.job_definitions WHERE id = t.definition), call_hash
-        FROM {schema}.job_tables t
-        WHERE target = $1 AND t.owner::oid <> 0::oid AND NOT lacks_key
-          AND EXISTS (SELECT FROM pg_authid WHERE oid = t.owner::oid)
-          AND (t.owner::oid = $3 OR has_table_privilege(t.owner::oid, $2, 'INSERT')
-               OR $4 AND (has_database_privilege(t.owner::oid, current_database(), 'CREATE')
-                          OR has_schema_privilege(t.owner::oid, $5, 'CREATE')))
-        ORDER BY tracked_at LIMIT 1)",
-                                        {history.sql, history.relid, GetUserId(), is_new, get_rel_namespace(history.relid)});
-    if (row.count == 0 || !row.text(0, 1))
+    const pg::Result rows = run_as_owner(plan, R"(
+        SELECT owner::oid, call_hash, tracked_at FROM {schema}.job_tables
+        WHERE target = $1 AND owner::oid <> 0::oid AND NOT lacks_key)",
+                                         {history.sql});
+    std::optional<int64> first;
+    for (int64 row = 0; row < rows.count; row++)
+        if (has_a_say(oid_in(rows, row, 0), history.relid, is_new) &&
+            (!first || rows.number(row, 2) < rows.number(*first, 2)))
+            first = row;
+    if (!first)
         return std::nullopt;
-    return Tracker{oid_in(row, 0, 0), row.text(0, 1), row.number(0, 2)};
+    return Tracker{oid_in(rows, *first, 0), rows.number(*first, 1)};
 }
 
 } // namespace scd2::runlog

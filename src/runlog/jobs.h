@@ -78,11 +78,11 @@ void store_schedule(const char *job, const Interval *every, bool cron);
 
 struct Tracker {
     Oid role;
-    const char *job;
     std::optional<int64> call_hash;
 };
 
-// Of all roles that may write the table, or could have made it if it is new, the one that has tracked it longest.
+// Of all roles that may write the table, or could have made it if it is new, the one that has tracked it
+// longest.
 std::optional<Tracker> tracker_of(const table::History &history, bool is_new);
 
 } // namespace scd2::runlog

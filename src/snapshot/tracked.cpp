@@ -25,7 +25,7 @@ void guard_tracked_table(const Plan &plan, const Options &options, Guards &guard
                              quote_identifier(GetUserNameFromId(tracker->role, false)), table),
                     "Have that role run its job, or untrack the table.");
     else if (!options.job)
-        guards.trip(psprintf("job \"%s\" tracks %s with another definition", tracker->job, table),
+        guards.trip(psprintf("a job tracks %s with another definition", table),
                     psprintf("To run it as it is tracked, do: SELECT * FROM scd2_run(target => %s);",
                              quote_literal_cstr(table)));
 }

@@ -172,6 +172,21 @@ def test_a_table_that_is_left_out_stays_out(shop, how):
     assert leaks(shop) == []
 
 
+@pytest.mark.parametrize("options", [{"exclude": "logins"}, {"exclude_cols": "token"}])
+def test_a_detached_partition_does_not_bring_in_what_its_parent_kept_out(shop, options):
+    shop.execute("""
+        ALTER TABLE shop.staff DROP password;
+        CREATE TABLE shop.logins (id int PRIMARY KEY, token text) PARTITION BY RANGE (id);
+        CREATE TABLE shop.logins_1 PARTITION OF shop.logins DEFAULT;
+        INSERT INTO shop.logins VALUES (1, 'secret')""")
+    track(shop, **options)
+    shop.execute(
+        "ALTER TABLE shop.logins RENAME token TO t; ALTER TABLE shop.logins DETACH PARTITION shop.logins_1"
+    )
+    assert set(outcomes(shop).values()) == {"done"}
+    assert leaks(shop) == []
+
+
 def test_a_table_comes_back_when_it_is_named(shop):
     track(shop, exclude="shop.staff, ORDERS")
     assert value(shop, "SELECT left_out FROM scd2_jobs") == ["shop.orders", "shop.staff"]

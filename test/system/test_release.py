@@ -120,8 +120,9 @@ def test_an_update_in_place(copy_of, tmp_path):
     database = copy_of("granted")
     with database.connect() as conn:
         before = contents(conn), contents(conn, "scd2_runs")
+        logged = ", ".join(column.name for column in conn.execute("TABLE scd2_runs").description)
         conn.execute("ALTER EXTENSION scd2 UPDATE")
-        assert (contents(conn), contents(conn, "scd2_runs")) == before
+        assert (contents(conn), contents(conn, f"(SELECT {logged} FROM scd2_runs)")) == before
         assert_grants_hold(conn)
         database.cluster.run_client("pg_dump", "-Fc", "-f", tmp_path / "dump", database=database.name)
         assert_goes_on(conn)
