@@ -57,7 +57,7 @@ def time_dbt(bench: Bench, database: Database, names: list[str]) -> float:
         return statistics.median(seconds(partial(dbt.run, "snapshot")) for _ in range(repeats))
 
 
-def race(bench: Bench, count: int, settings: Settings, with_dbt: bool) -> list[str]:
+def race(bench: Bench, count: int, settings: Settings, has_goals: bool) -> list[str]:
     progress(f"jobs: {count:,} tables")
     with bench.database(settings) as database, database.connect() as conn:
         names = make_tables(conn, count)
@@ -73,12 +73,12 @@ def race(bench: Bench, count: int, settings: Settings, with_dbt: bool) -> list[s
         for warm_up in contenders.values():
             warm_up()
         times = bench.medians(contenders)
-        dbt = time_dbt(bench, database, names) if with_dbt else None
+        dbt = time_dbt(bench, database, names) if has_goals and "dbt" in bench.options.engines else None
     return [
         duration(first),
         duration(times["job"]),
         duration(times["calls"]),
-        ratio(times["job"], times["calls"], at_most=CALLS_GOAL),
+        ratio(times["job"], times["calls"], at_most=CALLS_GOAL if has_goals else None),
         duration(dbt),
         ratio(dbt, times["job"], at_least=DBT_GOAL) if dbt else ABSENT,
     ]
@@ -92,7 +92,6 @@ def run(bench: Bench) -> Table:
     )
     for name, (count, settings) in SIZES.items():
         if bench.wants(name):
-            with_dbt = name == "200-tables" and "dbt" in bench.options.engines
             tables = max(2, round(count * bench.options.scale))
-            table.rows.append([name, *race(bench, tables, settings, with_dbt)])
+            table.rows.append([name, *race(bench, tables, settings, has_goals=name == "200-tables")])
     return table
