@@ -2,6 +2,7 @@
 
 import statistics
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -69,7 +70,10 @@ def race(bench: Bench, count: int, settings: Settings, has_goals: bool) -> list[
             for batch in batches:
                 call_each(conn, batch)
 
-        contenders = {"job": partial(run_job, conn, "unchanged", count), "calls": call_all}
+        contenders: dict[str, Callable[[], object]] = {
+            "job": partial(run_job, conn, "unchanged", count),
+            "calls": call_all,
+        }
         for warm_up in contenders.values():
             warm_up()
         times = bench.medians(contenders)

@@ -19,8 +19,8 @@ T *find(const pg::Vec<T *> &items, Test test) {
 
 template <class T, class Test>
 void erase(pg::Vec<T *> &items, Test test) {
-    for (auto removed = std::ranges::remove_if(items, [&](const T *item) { return test(*item); }).size();
-         removed > 0; removed--)
+    T **end = std::remove_if(items.begin(), items.end(), [&](const T *item) { return test(*item); });
+    while (items.end() != end)
         items.pop();
 }
 
@@ -169,8 +169,8 @@ void Coverage::match(const Definition &pattern) {
         const char *name = name_of(source);
         if (!name)
             continue;
-        const std::span<TrackedTable *> covering =
-            std::ranges::equal_range(members, source, {}, &TrackedTable::source);
+        const std::span covering(std::ranges::lower_bound(members, source, {}, &TrackedTable::source),
+                                 std::ranges::upper_bound(members, source, {}, &TrackedTable::source));
         const char *target =
             covering.empty() ? quote_qualified_identifier(target_schema, parts_of(name)->relname) : nullptr;
         candidates.push({source, name, target, covering});

@@ -29,11 +29,18 @@ struct Request {
 struct Step {
     TrackedTable *table;
     const char *skipped = nullptr; // why
+    bool prepared = false;         // its call got past its DDL
+    bool altered = false;
+    bool done = false;
+    Oid history = InvalidOid;
+    int64 call_hash = 0;
     ErrorData *error = nullptr;
     std::optional<int64> run_id;
     runlog::Counts counts;
 
     bool is_due() const { return !skipped && !error; }
+    // Whether its call, once made, could be made again at no loss.
+    bool is_idle() const { return !counts.wrote() && !altered && !table->definition->publication; }
 };
 
 class Attempt {
@@ -59,11 +66,13 @@ public:
 private:
     // A table that keeps meeting locks must not keep the others from finishing.
     static constexpr int most_restarts = 3;
+    static constexpr int most_ms_to_repeat = 10;
 
     void choose_tables();
     bool lock_all();
     bool rehearse(Step &step);
     bool call_all(TimestampTz clock);
+    bool call_from(int first, TimestampTz clock);
     bool call(Step &step, TimestampTz clock);
     void fail(Step &step, ErrorData *error) const;
     void record();
@@ -104,9 +113,9 @@ bool Attempt::lock_all() {
         const Turn::Setbacks *setbacks = turn_.setbacks_of(step.table->target);
         if (step.is_due() && setbacks && setbacks->error)
             fail(step, setbacks->error);
-        const Access access = request_.dry_run                  ? Access::read
+        const Access access = request_.dry_run               ? Access::read
                               : setbacks && setbacks->alters ? Access::alter
-                                                                : Access::write;
+                                                             : Access::write;
         if (step.is_due() && !(lock_tables(turn_, *step.table, access) && rehearse(step)))
             return false;
     }
@@ -138,29 +147,61 @@ bool Attempt::rehearse(Step &step) {
 
 bool Attempt::call_all(TimestampTz clock) {
     for (int i = 0; i < steps_.size(); i++) {
-        Step &step = steps_[i];
-        show_activity(psprintf("job %s, table %d of %d, %s", job_, i + 1, steps_.size(), step.table->target));
-        if (step.is_due() && !call(step, clock))
-            return false;
+        // A later table's failure may take this one's call back.
+        while (steps_[i].is_due() && !steps_[i].done)
+            if (!call_from(i, clock))
+                return false;
     }
     return true;
 }
 
-// The table's DDL and its rows share a subtransaction, so a failure takes back both.
+// A table's DDL and its rows share a subtransaction, so a failure takes back both. Tables that had nothing to
+// write leave theirs open for the next, since ending one costs time in proportion to all locks held, and over
+// 64 of them slow other sessions' snapshots down.
+bool Attempt::call_from(int first, TimestampTz clock) {
+    const TimestampTz began = GetCurrentTimestamp();
+    auto goes_on_after = [&](int i) {
+        return i + 1 < steps_.size() && steps_[i].is_idle() && !steps_[i + 1].table->failed_run &&
+               !TimestampDifferenceExceeds(began, GetCurrentTimestamp(), most_ms_to_repeat);
+    };
+    int last = first;
+    bool locked = true;
+    ErrorData *error = try_alone([&] {
+        for (;; last++) {
+            show_activity(psprintf("job %s, table %d of %d, %s", job_, last + 1, steps_.size(),
+                                   steps_[last].table->target));
+            locked = !steps_[last].is_due() || call(steps_[last], clock);
+            if (!locked || !goes_on_after(last))
+                return locked;
+        }
+    });
+    if (!error) {
+        for (int i = first; i <= last; i++)
+            steps_[i].done = steps_[i].is_due();
+        return locked;
+    }
+    Step &step = steps_[last];
+    const char *target = step.table->target;
+    if (is_lock_conflict(*error) && turn_.note_setback(target).count++ < most_restarts) {
+        turn_.note_setback(target).alters |= !step.prepared;
+        turn_.pause_for(target);
+        return false;
+    }
+    fail(step, error);
+    return true;
+}
+
 bool Attempt::call(Step &step, TimestampTz clock) {
-    TrackedTable &table = *step.table;
+    const TrackedTable &table = *step.table;
     Snapshot shared = GetActiveSnapshot();
     bool locked = false;
-    bool prepared = false;
-    Oid history = InvalidOid;
-    int64 call_hash = 0;
-    ErrorData *error = try_alone([&] {
+    pg::with_spi([&] {
         PassingLocks locks;
         if (locked = locks.take(turn_, table); !locked)
-            return false;
+            return;
         as_defined(*table.definition, [&] {
             snapshot::Run run(call_for(table, request_.dry_run, request_.force));
-            prepared = true;
+            step.prepared = true;
             // The shared snapshot, but for what this transaction has done since.
             CommandCounterIncrement();
             PushCopiedSnapshot(shared);
@@ -168,26 +209,13 @@ bool Attempt::call(Step &step, TimestampTz clock) {
             step.run_id = run.finish(clock);
             PopActiveSnapshot();
             step.counts = run.record.counts;
-            history = run.plan().history().relid;
-            call_hash = run.call_hash();
+            step.history = run.plan().history().relid;
+            step.call_hash = run.call_hash();
+            step.altered = run.record.created || !run.record.schema_changes.empty();
         });
-        locks.release(OidIsValid(table.history) ? InvalidOid : history);
-        return true;
+        locks.release(OidIsValid(table.history) ? InvalidOid : step.history);
     });
-    if (error && is_lock_conflict(*error) && turn_.note_setback(table.target).count++ < most_restarts) {
-        turn_.note_setback(table.target).alters |= !prepared;
-        turn_.pause_for(table.target);
-        return false;
-    }
-    if (error)
-        fail(step, error);
-    else if (locked && (table.history != history || table.call_hash != call_hash || table.failed_run)) {
-        table.history = history;
-        table.call_hash = call_hash;
-        table.failed_run.reset();
-        table.changed = true;
-    }
-    return error || locked;
+    return locked;
 }
 
 void Attempt::fail(Step &step, ErrorData *error) const {
@@ -210,6 +238,12 @@ void Attempt::record() {
                     error->hint ? errhint("%s", error->hint) : 0);
             if (!request_.dry_run)
                 table.failed_run = step.run_id = runlog::record_failure(table, started_at_, describe(*error));
+            table.changed = true;
+        } else if (step.done &&
+                   (table.history != step.history || table.call_hash != step.call_hash || table.failed_run)) {
+            table.history = step.history;
+            table.call_hash = step.call_hash;
+            table.failed_run.reset();
             table.changed = true;
         } else if (step.skipped && !table.lacks_key && !table.missing_since) {
             ereport(WARNING, errmsg("%s is skipped: %s", table.target, step.skipped),

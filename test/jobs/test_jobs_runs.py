@@ -90,6 +90,25 @@ def test_a_failing_table_is_rolled_back_alone_with_its_ddl(shop):
     assert rows(shop, "SELECT FROM scd2_status WHERE last_error IS NOT NULL OR 'failed' = ANY (alerts)") == []
 
 
+def test_idle_tables_beside_a_failing_one_are_each_logged_once(shop):
+    for number in range(8):
+        shop.execute(
+            f"CREATE TABLE shop.t{number} (id int PRIMARY KEY); INSERT INTO shop.t{number} VALUES (1)"
+        )
+    track(shop)
+    last = max(row.run_id for row in run_job(shop).values())
+    for number in (2, 3, 7):
+        shop.execute(
+            f"ALTER TABLE shop.t{number} DROP CONSTRAINT t{number}_pkey; INSERT INTO shop.t{number} VALUES (1)"
+        )
+    shop.execute("INSERT INTO shop.t5 VALUES (2)")
+    result = run_job(shop)
+    assert [name for name, row in result.items() if row.outcome != "done"] == ["t2", "t3", "t7"]
+    logged = rows(shop, "SELECT target_name, run_id FROM scd2_runs WHERE run_id > %s ORDER BY 1", last)
+    assert logged == [(row.target, row.run_id) for row in result.values()]
+    assert value(shop, "SELECT count(*) FROM history.t5") == 2
+
+
 def test_a_table_that_has_never_succeeded_is_in_the_status(shop):
     track(shop, "SELECT 1 AS id FROM shop.orders", "history.twice", key="id")
     status = "SELECT target, target_name, job, alerts, last_error IS NOT NULL FROM scd2_status"
