@@ -41,7 +41,7 @@ CREATE FUNCTION scd2_run(
     dry_run boolean DEFAULT NULL,
     on_error text DEFAULT NULL)
     RETURNS TABLE (target text, outcome text, run_id bigint, inserted bigint, updated bigint, deleted bigint,
-                   overwritten bigint, unchanged bigint, stale bigint, message text)
+                   overwritten bigint, unchanged bigint, stale bigint, late bigint, message text)
     LANGUAGE c ROWS 20 AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION scd2_run IS 'take a snapshot of all tables of a job, as they are at one moment';
 

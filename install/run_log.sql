@@ -23,10 +23,13 @@ CREATE TABLE scd2_internal.scd2_run_log (
     schema_changes text[] NOT NULL,
     alerts text[] NOT NULL,
     arguments jsonb,
-    in_effect boolean NOT NULL, -- a snapshot that wrote, and has not been undone
+    in_effect boolean NOT NULL, -- it wrote what an undo can take back, and none has
     undone_by bigint,
     clock_time bigint,          -- these two belong to the undo record: see src/runlog/undo_record.h
     compared_columns text[],
+    late bigint,                -- NULL in the runs of 0.1.0
+    boundaries bigint,          -- how many an undo should find
+    undoes bigint,
     PRIMARY KEY (table_id, run_id)
 );
 COMMENT ON TABLE scd2_internal.scd2_run_log IS 'the rows behind scd2_runs';
@@ -65,7 +68,13 @@ CREATE TABLE scd2_internal.scd2_tables (
     alerted_at timestamptz[] NOT NULL,
     observed_at timestamptz,
     source_origins bigint[],
-    key_types bigint
+    key_types bigint,
+    observed_since timestamptz,
+    pruned_until bigint,
+    events_kind bigint,
+    inherited_until bigint,
+    forgotten_until bigint,
+    had_rows boolean
 );
 CREATE INDEX ON scd2_internal.scd2_tables (target);
 COMMENT ON TABLE scd2_internal.scd2_tables IS 'what the last run on each history table left for the next';

@@ -52,7 +52,15 @@ ALTER TABLE scd2_internal.scd2_tables
     ALTER target TYPE scd2_internal.table_reference USING target::oid,
     ADD observed_at timestamptz,
     ADD source_origins bigint[],
-    ADD key_types bigint;
+    ADD key_types bigint,
+    ADD observed_since timestamptz,
+    ADD pruned_until bigint,
+    ADD events_kind bigint,
+    ADD inherited_until bigint,
+    ADD forgotten_until bigint,
+    ADD had_rows boolean;
+
+ALTER TABLE scd2_internal.scd2_run_log ADD late bigint, ADD boundaries bigint, ADD undoes bigint;
 
 SET LOCAL search_path = @extschema@, pg_temp;
 
@@ -60,6 +68,7 @@ SET LOCAL search_path = @extschema@, pg_temp;
 \ir lookup_ddl.sql
 \ir portable_result.sql
 \ir editing.sql
+\ir kept.sql
 \ir jobs.sql
 \ir protection.sql
 \ir views.sql

@@ -26,6 +26,8 @@ CREATE FUNCTION scd2_snapshot(
     dry_run boolean DEFAULT NULL,
     force boolean DEFAULT NULL,
     keep_enums boolean DEFAULT NULL,
+    backfill boolean DEFAULT NULL,
+    extracted_at text DEFAULT NULL,
     exclude_cols scd2_list DEFAULT NULL,
     OUT run_id bigint,
     OUT run_at timestamptz,
@@ -36,6 +38,7 @@ CREATE FUNCTION scd2_snapshot(
     OUT overwritten bigint,
     OUT unchanged bigint,
     OUT stale bigint,
-    OUT duration interval)
+    OUT duration interval,
+    OUT late bigint)
     LANGUAGE c AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION scd2_snapshot IS 'record the changes in a table or query as versions in a history table';

@@ -10,6 +10,7 @@ SELECT r.run_id, c.oid::@extschema@.scd2_target AS target, r.action, r.run_at, r
        r.finished_at - r.started_at AS duration, r.finder, r.alerts, r.undone_by, r.target_name,
        CASE WHEN r.role = CURRENT_USER OR pg_has_role(coalesce(c.relowner, e.extowner), 'USAGE')
             THEN r.arguments END AS arguments,
+       coalesce(r.late, 0) AS late,
        NULL::text AS message
 FROM scd2_internal.scd2_run_log r
 JOIN scd2_internal.scd2_tables t USING (table_id)
@@ -22,6 +23,7 @@ SELECT f.run_id, c.oid::@extschema@.scd2_target, 'failed', f.started_at, false, 
        0, 0, 0, '{}', o.rolname::text COLLATE "default", f.started_at, f.finished_at,
        f.finished_at - f.started_at, NULL, '{failed}', NULL, f.target,
        CASE WHEN pg_has_role(o.oid, 'USAGE') THEN jsonb_build_object('job', f.job) END,
+       0,
        CASE WHEN pg_has_role(o.oid, 'USAGE') THEN f.message END
 FROM scd2_internal.job_failures f
 JOIN pg_roles o ON o.oid = f.owner::oid

@@ -5,7 +5,7 @@
   {{ return([
     'untracked_cols', 'overwrite_untracked', 'delete_scope', 'deleted_when', 'on_duplicate', 'order_by',
     'on_new_column', 'first_valid_from', 'max_delete_ratio', 'max_change_ratio', 'max_future', 'time_zone',
-    'as_of', 'dry_run', 'force', 'keep_enums', 'exclude_cols',
+    'as_of', 'dry_run', 'force', 'keep_enums', 'backfill', 'extracted_at', 'exclude_cols',
   ]) }}
 {% endmacro %}
 

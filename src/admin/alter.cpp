@@ -5,6 +5,7 @@
 #include "pg/compat.h"
 #include "pg/transaction.h"
 #include "runlog/past_run.h"
+#include "store/timeline.h"
 #include "table/adopt.h"
 #include "table/cluster.h"
 #include "table/indexes.h"
@@ -73,7 +74,7 @@ private:
 class Alteration {
 public:
     Alteration(table::History &history, LoggedCall &logged, pg::ResultRows &result)
-        : history_(history), run_(logged.run), memory_(logged.memory), result_(result) {}
+        : history_(history), run_(logged.run), memory_(logged.memory), logged_(logged), result_(result) {}
 
     void rename_meta_columns(Jsonb *meta_columns) {
         const table::MetaNames old_names = history_.layout.meta;
@@ -143,17 +144,26 @@ public:
             return;
         table::Key key = history_.key();
         auto convert = [&](Timestamp time) { return to.from_instant(from.to_instant(time)); };
-        auto convert_key = [&](std::span<Version> versions) {
-            for (Version &version : versions) {
-                version.period.start = convert(version.period.start);
-                version.period.end = convert(version.period.end);
-                // Except in a tombstone, updated_at is the source's own value.
-                if (version.tombstone && version.updated_at)
-                    version.updated_at = convert(*version.updated_at);
-            }
-            return versions;
-        };
-        int64 changed = from.type == TIMESTAMPOID ? retime("time_zone", {}, convert_key) : 0;
+        int64 changed = 0;
+        if (from.type == TIMESTAMPOID) {
+            changed =
+                retime("time_zone", {}, [&](std::span<Version> versions, store::Edits &edits, Moved moved) {
+                    for (const Version &stored : versions) {
+                        Version version = stored;
+                        version.period.start = convert(version.period.start);
+                        version.period.end = convert(version.period.end);
+                        // Except in a tombstone, updated_at is the source's own value.
+                        if (version.tombstone && version.updated_at)
+                            version.updated_at = convert(*version.updated_at);
+                        if (version.period.dated)
+                            edits.put(version, stored);
+                        moved(stored, version.period);
+                    }
+                });
+            if (memory_.pruned_until)
+                memory_.pruned_until = convert(*memory_.pruned_until);
+            memory_.events = {};
+        }
         report("time_zone", pg_get_timezone_name(from.zone), pg_get_timezone_name(to.zone), changed);
         std::optional<Timestamp> open_end = history_.open_end;
         history_.layout.zone = to.zone;
@@ -180,6 +190,7 @@ public:
         table::drop_indexes(history_, old_key);
         runlog::forget_undo_records(history_);
         memory_.key_types = runlog::unproven_key;
+        memory_.events = {};
         reserve_ids(pg::run(psprintf("SELECT pg_catalog.max(%s) FROM %s", history_.meta_sql(Meta::valid_from),
                                      history_.sql))
                         .number(0, 0));
@@ -202,22 +213,32 @@ public:
         const pg::Vec<int> used = expression.columns_used();
         TupleTableSlot *row = pg::make_virtual_slot(pg::descriptor_of(columns));
 
-        auto backdate_key = [&](std::span<Version> versions) {
-            Version &first = versions.front();
+        const pg::Columns read =
+            history_.key().inputs(used.map([&](int position) { return columns[position]; }));
+        auto backdate_key = [&](std::span<Version> versions, store::Edits &edits, Moved moved) {
+            const Version first = *std::ranges::min_element(versions, {}, [](const Version &version) {
+                return std::pair(!version.period.is_sound(), version.period.start);
+            });
             for (int i = 0; i < used.size(); i++)
                 pg::set(row, used[i], first.values[i]);
-            NullableDatum value = evaluate(row);
-            if (value.isnull || first.tombstone)
-                return versions.first(0);
-            Timestamp start =
-                history_.scale.from(value.value, getBaseType(expression.type()), "first_valid_from");
-            if (start >= first.period.start)
-                return versions.first(0);
-            first.period.start = start;
-            return versions.first(1);
+            const NullableDatum value = evaluate(row);
+            if (value.isnull || first.tombstone || !first.period.is_sound())
+                return;
+            Period period = first.period;
+            period.start =
+                std::max(history_.scale.from(value.value, getBaseType(expression.type()), "first_valid_from"),
+                         memory_.pruned_until.value_or(rules::minus_infinity));
+            if (period.start >= first.period.start)
+                return;
+            store::Timeline timeline(versions, edits);
+            timeline.settle(nullptr);
+            std::ranges::min_element(timeline.settled, {}, [](const store::Settled &each) {
+                return each.version.period.start;
+            })->version.period.start = period.start;
+            timeline.write();
+            moved(first, period);
         };
-        int64 changed = retime("first_valid_from", used.map([&](int position) { return columns[position]; }),
-                               backdate_key);
+        const int64 changed = retime("first_valid_from", read, backdate_key);
         if (changed > 0)
             table::adopt(history_, history_.key());
         result_.add({pg::text_value("first_valid_from"), pg::text_value(psprintf("backdated to %s", text)),
@@ -228,8 +249,9 @@ public:
     int64 changed_rows = 0;
 
 private:
-    // Retimes one key's versions, and returns those that are to be stored.
-    using Convert = pg::Callback<std::span<Version>(std::span<Version>)>;
+    using Moved = pg::Callback<void(const Version &stored, const Period &now)>;
+    // Adds the edits for one key's versions.
+    using Convert = pg::Callback<void(std::span<Version>, store::Edits &, Moved)>;
 
     // Each reservation ends later than the last, so that the ids which avoid it differ too.
     void reserve_ids(std::optional<Timestamp> until) {
@@ -238,30 +260,29 @@ private:
             std::max(until, reserved ? std::optional(*reserved + (*reserved < DT_NOEND)) : std::nullopt);
     }
 
-    // Refuses an outcome with more problems than before. Store the layout afterwards.
+    // Refuses an outcome with more problems than before. Only a backdating reads columns. Store the layout
+    // afterwards.
     int64 retime(const char *option, const pg::Columns &columns, Convert convert) {
         const table::Key key = history_.key();
+        const bool backdates = !columns.empty();
         const ProblemCounts before(history_, key);
         std::optional<Timestamp> last_vacated;
-        store::Edits edits(history_, key, {}, store::Edits::Shards::locked, false);
-        runlog::BoundaryMoves moves(key);
+        store::Edits edits(history_, key, {columns}, store::Edits::Shards::locked, false);
+        // An undo could not take back the call's other changes.
+        if (backdates && run_.schema_changes.empty()) {
+            logged_.journal(key).watch(edits, true);
+            run_.undo->can_be_undone = true;
+        }
+        runlog::BoundaryMoves moves(key, !backdates);
+        auto moved = [&](const Version &stored, const Period &now) {
+            moves.add(stored.key, stored.period, now);
+            if (stored.period.start != now.start)
+                last_vacated = std::max(last_vacated, std::optional(stored.period.start));
+        };
         pg::with_new_snapshot([&] {
             store::Scan reader(history_, key);
-            reader.each_key({.addresses = true, .columns = columns}, [&](std::span<Version> versions) {
-                pg::Vec<Period> old_periods;
-                for (const Version &version : versions)
-                    old_periods.push(version.period);
-                for (const Version &version : convert(versions))
-                    if (const Period &period = version.period; period.dated)
-                        edits.change(version, {.end = period.open ? std::nullopt : std::optional(period.end),
-                                               .start = period.start,
-                                               .updated_at = version.updated_at});
-                for (int i = 0; i < old_periods.size(); i++) {
-                    moves.add(versions[i].key, old_periods[i], versions[i].period);
-                    if (old_periods[i].start != versions[i].period.start)
-                        last_vacated = std::max(last_vacated, std::optional(old_periods[i].start));
-                }
-            });
+            reader.each_key({.addresses = true, .columns = columns},
+                            [&](std::span<Version> versions) { convert(versions, edits, moved); });
             store::apply(edits, reader.progress);
         });
         edits.end();
@@ -306,6 +327,7 @@ private:
     table::History &history_;
     runlog::Run &run_;
     runlog::Memory &memory_;
+    LoggedCall &logged_;
     pg::ResultRows &result_;
 };
 
@@ -342,6 +364,8 @@ void alter(Call &call) {
         alteration.change_key(options.key, fill_from);
     if (first_valid_from)
         alteration.backdate(first_valid_from);
+    if (!logged.run.schema_changes.empty() && alteration.changed_rows > 0)
+        logged.journal(history.key()).add_all_ids();
     logged.finish(alteration.changed_rows, 0);
 }
 

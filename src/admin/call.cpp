@@ -3,6 +3,10 @@
 #include "table/extension.h"
 #include "table/lock.h"
 
+extern "C" {
+#include "utils/acl.h"
+}
+
 namespace scd2::admin {
 
 Datum Call::run(FunctionCallInfo fcinfo, void (*body)(Call &)) {
@@ -33,6 +37,12 @@ void check_adopted(const table::History &history) {
                 errhint("Take it over with scd2_snapshot() first."));
 }
 
+void check_may_read_all(const table::History &history) {
+    table::check_sees_all_rows(history.relid);
+    if (table::may_read_all(history.relid) != true)
+        aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_TABLE, get_rel_name(history.relid));
+}
+
 const char *describe(const table::History &history, const Period &period) {
     return psprintf("[%s, %s)", period.dated ? history.scale.text(period.start) : "NULL",
                     period.open ? "open" : history.scale.text(period.end));
@@ -46,10 +56,19 @@ LoggedCall::LoggedCall(const char *action, table::History &history, const Call &
         history.layout.id = table::new_layout_id();
 }
 
+runlog::UndoRecord &LoggedCall::journal(const table::Key &key) {
+    if (!run.undo) {
+        run.undo = pg::make<runlog::UndoRecord>(*pg::make<table::Key>(key), std::nullopt);
+        run.undo->can_be_undone = false;
+    }
+    return *run.undo;
+}
+
 int64 LoggedCall::finish(int64 changed, int64 removed) {
     run.counts.updated = changed;
     run.counts.deleted = removed;
     memory.bookmark = nullptr;
+    memory.events.had_rows = false;
     return dry_run_ ? 0 : runlog::record(history_, run, memory);
 }
 

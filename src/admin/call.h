@@ -17,9 +17,9 @@ struct Call {
 
     // Locks and describes the table. With `rights`, and unless this is a dry run, it waits for the run lock.
     table::History open_target(AclMode rights, const table::LayoutOptions &options = {}) const;
-    store::Edits edits(const table::History &history, const table::Key &key,
-                       const pg::Columns &columns = {}) const {
-        return {history, key, columns, store::Edits::Shards::locked, dry_run};
+    store::Edits edits(const table::History &history, const table::Key &key, const store::Shape &shape = {},
+                       store::Edits::Shards shards = store::Edits::Shards::locked) const {
+        return {history, key, shape, shards, dry_run};
     }
 
     Oid target;
@@ -32,6 +32,9 @@ struct Call {
 // Raises 55000 unless the table has a layout.
 void check_adopted(const table::History &history);
 
+// Raises 42501 unless the caller may read every row and column.
+void check_may_read_all(const table::History &history);
+
 // "[start, end)"
 const char *describe(const table::History &history, const Period &period);
 
@@ -40,6 +43,8 @@ class LoggedCall {
 public:
     // The table's run lock must be held, except by a dry run, which is not logged.
     LoggedCall(const char *action, table::History &history, const Call &call);
+    // What the call keeps of its work. It cannot be undone unless it says so there.
+    runlog::UndoRecord &journal(const table::Key &key);
     // Rows that were changed count as updated, and rows that were removed as deleted.
     // Returns the call's run id.
     int64 finish(int64 changed, int64 removed);

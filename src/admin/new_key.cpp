@@ -95,7 +95,7 @@ private:
 int64 fill(const table::History &history, const char *from, const pg::Columns &filled) {
     const table::Key key = history.key();
     Matcher source(key, filled, read_source(history, from, filled));
-    store::Edits edits(history, key, filled, store::Edits::Shards::locked, false);
+    store::Edits edits(history, key, {filled}, store::Edits::Shards::locked, false);
     int64 keyless = 0;
     const char *example = nullptr;
     MemoryContext context = CurrentMemoryContext;

@@ -118,7 +118,7 @@ private:
     // `name` is the version's key and id.
     void settle(const Mend &mend, pg::Values name) {
         if (mend.removal) {
-            edits_.remove({.address = mend.address});
+            edits_.remove({.id = name[versions_.key.size()], .address = mend.address});
             return report("remove", name, mend, psprintf("is removed: %s", mend.removal));
         }
         if (mend.mended != mend.stored)
@@ -143,7 +143,7 @@ private:
         if (mend.mended.end != mend.stored.end)
             change.end = mend.mended.end;
         if (change.id || change.start || change.end)
-            edits_.change({.address = mend.address}, change);
+            edits_.change({.id = id, .address = mend.address}, change);
     }
 
     void report(const char *action, pg::Values key, const Mend &mend, const char *fate) {
@@ -167,13 +167,11 @@ private:
 // By a wrong key, sound versions look like faults.
 void check_key_is_real(const table::History &history, const table::Key &key, const store::Edits &edits,
                        table::Guard &guard) {
-    auto has_more_than = [&](int64 rows) {
-        return pg::run(psprintf("SELECT FROM %s OFFSET $1 LIMIT 1", history.sql), {rows}).count > 0;
-    };
-    if (edits.removed > 0 && !has_more_than(edits.removed))
+    if (edits.removed > 0 && !table::has_rows(history, edits.removed))
         return guard.trip(psprintf("the repair would remove every version of %s", history.sql),
                           "Check the key and the meta columns.");
-    if ((history.adopted && edits.changed + edits.removed == 0) || !has_more_than(table::least_keys - 1))
+    if ((history.adopted && edits.changed + edits.removed == 0) ||
+        !table::has_rows(history, table::least_keys - 1))
         return;
     for (int column : key.columns_used())
         if (const char *name = key.columns[column].name; !table::has_values(history.sql, name))
@@ -188,6 +186,8 @@ void repair(Call &call) {
     LoggedCall logged("repair", history, call);
     const table::Key key = history.key(options.key);
     store::Edits edits = call.edits(history, key);
+    if (!call.dry_run)
+        logged.journal(key).watch(edits, false);
     edits.copy_into = call.dry_run ? nullptr : name_for_copies(history.relid);
 
     pg::with_new_snapshot([&] {

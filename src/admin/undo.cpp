@@ -1,19 +1,20 @@
-// scd2_undo(). It drops a run's boundaries from each key's timeline: see rules/timeline.h.
+// scd2_undo(). It drops the boundaries that a call added to each key's timeline, and puts back those that it
+// removed.
 #include "admin/call.h"
 #include "pg/transaction.h"
 #include "runlog/past_run.h"
 #include "store/timeline.h"
-#include "table/lock.h"
+#include "table/adopt.h"
+#include "table/guard.h"
 
 extern "C" {
 #include "access/relation.h"
-#include "utils/acl.h"
 }
 
 namespace scd2::admin {
 namespace {
 
-using runlog::PastRun;
+using Kind = store::Timeline::Kind;
 
 // The table's columns that have these names. If one has been renamed, any column may be it, except one that
 // the table fills by itself, such as a surrogate key.
@@ -33,75 +34,198 @@ pg::Columns stored_columns(const table::History &history, const pg::Strings &nam
     return columns;
 }
 
-store::KeySet find_touched_keys(store::Scan &versions, const PastRun &run,
-                                const runlog::LastingHash &hash_of) {
-    store::KeySet touched(run.changes);
-    versions.skim([&](pg::Values key, const Period &period, NullableDatum) {
-        uint64 hash = run.needs_keys() ? hash_of(key) : 0;
-        if (run.made(period.start, {&hash, 1}) || run.made(period.end, {&hash, 1}))
-            touched.add(versions.hash(key));
+// Empty means all.
+pg::Vec<Kind> read_kinds(const char *list) {
+    if (!list)
+        return {};
+    const pg::Vec<Kind> kinds = pg::parse_list(list, {}, "changes").map([](const char *word) {
+        return static_cast<Kind>(pg::parse_word(word, {"insert", "update", "delete"}, "changes"));
     });
-    return touched;
+    if (kinds.empty())
+        ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("changes is empty"),
+                errhint("List some of insert, update and delete, or leave it out to undo all."));
+    return kinds;
 }
 
-store::Tally plan(store::Scan &versions, const PastRun &run, const pg::Columns &compared,
-                  store::Edits &edits) {
-    const runlog::LastingHash hash_of(versions.key.values());
-    const store::KeySet touched = find_touched_keys(versions, run, hash_of);
-    const pg::Vec<int> positions =
-        compared.map([&](const pg::Column &column) { return pg::find_column(edits.columns, column.name); });
-    const auto equalities = compared.map([](const pg::Column &column) { return pg::Equality(column); });
-    auto same = [&](const Version &a, const Version &b) {
-        for (int i = 0; i < positions.size(); i++)
-            if (!equalities[i](a.values[positions[i]], b.values[positions[i]]))
-                return false;
-        return true;
-    };
+class Undo {
+public:
+    Undo(const runlog::PastRun &run, const pg::Vec<Kind> &kinds, Timestamp pruned_until,
+         int first_self_filled, store::Edits &edits)
+        : run_(run), kinds_(kinds), pruned_until_(pruned_until), edits_(edits), columns_(edits.shape.columns),
+          first_self_filled_(first_self_filled), scan_(edits.history, edits.key),
+          hash_of_(edits.key.values()), keys_(run.boundaries) {
+        for (const pg::Column &column : stored_columns(edits.history, run.compared_columns))
+            if (const int position = pg::find_column(columns_, column.name); position >= 0)
+                compared_.push({position, pg::Equality(column)});
+    }
+
+    void plan() {
+        scan_.skim([&](pg::Values key, const Period &period, NullableDatum) {
+            uint64 hash = run_.needs_keys() ? hash_of_(key) : 0;
+            if (run_.made(period.start, {&hash, 1}) || run_.made(period.end, {&hash, 1}))
+                keys_.add(scan_.hash(key));
+        });
+        auto add_kept = [&](store::VersionSort &versions) { sort_kept(versions); };
+        const pg::Callback<void(store::VersionSort &)> more = add_kept;
+        scan_.each_key({.keys = &keys_, .addresses = true, .columns = columns_, .more = &more},
+                       [&](std::span<Version> versions) { plan_key(versions); });
+    }
+
+    pg::Progress &progress() { return scan_.progress; }
 
     store::Tally tally;
-    versions.each_key({.keys = &touched, .addresses = true, .columns = edits.columns},
-                      [&](std::span<Version> of_key) {
-                          pg::Vec<uint64> hashes;
-                          for (const Version &version : of_key)
-                              hashes.push_once(hash_of(version.key));
-                          store::Timeline timeline(of_key);
-                          timeline.drop_if([&](Timestamp boundary) { return run.made(boundary, hashes); });
-                          // Where columns are overwritten or filled, the later row has the values that count.
-                          timeline.settle(same, run.overwrites, edits, tally);
-                      });
-    return tally;
+    int64 found = 0; // of the run's boundaries
+
+private:
+    // A kept boundary travels as a version that is not stored. It is open unless it is a gap, and its end is
+    // the start of the last version that the run left to its key, if any.
+    void sort_kept(store::VersionSort &versions) {
+        table::KeyReader key_of(edits_.key, columns_);
+        runlog::each_kept_version(
+            edits_.history, columns_, run_.id, run_.id, [&](const runlog::KeptVersion &kept) {
+                exec::Row row;
+                row.point_at(kept.version.values.datums, kept.version.values.nulls);
+                Version version = kept.version;
+                version.key = key_of(row);
+                version.period = {kept.entry.time, kept.survivor.value_or(rules::infinity), true,
+                                  kept.entry.flag != runlog::removed_gap};
+                std::copy_n(kept.has_column, columns_.size(), was_kept_);
+                keys_.add(scan_.hash(version.key));
+                versions.add(version);
+            });
+    }
+
+    void plan_key(std::span<Version> versions) {
+        const std::span<Version> kept = std::ranges::partition(versions, &Version::is_stored);
+        const std::span<Version> stored(versions.begin(), kept.begin());
+        pg::Vec<uint64> hashes;
+        for (const Version &version : versions)
+            hashes.push_once(hash_of_(version.key));
+
+        store::Timeline timeline(stored, edits_);
+        timeline.drop_if([&](Timestamp time, Kind kind) {
+            const bool made = run_.made(time, hashes);
+            found += made;
+            return made && (kinds_.empty() || kinds_.contains(kind));
+        });
+        for (Version &boundary : kept)
+            if (can_put_back(boundary, timeline, hashes))
+                put_back(boundary, timeline);
+
+        auto same = [&](const Version &a, const Version &b) {
+            return std::ranges::all_of(compared_, [&](const auto &column) {
+                return column.second(a.values[column.first], b.values[column.first]);
+            });
+        };
+        const store::Timeline::Same merges = same;
+        // With nothing after it, the run's own record says all that it did, and equal neighbours were there
+        // before.
+        const bool exactly = run_.backdated || (run_.is_last && run_.edited_past);
+        // Where columns are overwritten or filled, the later row has the values that count.
+        timeline.settle(exactly ? nullptr : &merges, run_.overwrites);
+        timeline.write();
+        tally += timeline.tally;
+    }
+
+    bool can_put_back(const Version &boundary, const store::Timeline &timeline,
+                      std::span<const uint64> hashes) const {
+        // A version that another call has moved since stays where it is.
+        if (const Version *now = boundary.period.open ? timeline.with_id(boundary.id) : nullptr)
+            return now->period.start == boundary.period.start || run_.made(now->period.start, hashes);
+        const Timestamp first_start = timeline.first() ? timeline.first()->period.start : rules::infinity;
+        const bool erased = first_start > boundary.period.end;
+        const bool pruned = boundary.period.start < std::min(first_start, pruned_until_);
+        return !erased && !pruned && !run_.backdated;
+    }
+
+    void put_back(const Version &boundary, store::Timeline &timeline) {
+        found++;
+        if (!boundary.period.open)
+            return timeline.put_gap(boundary.period.start);
+        if (const Version *now = timeline.with_id(boundary.id))
+            for (int i = 0; i < columns_.size(); i++)
+                if (!was_kept_[i] || i >= first_self_filled_)
+                    boundary.values.set(i, now->values[i]);
+        timeline.put(boundary);
+    }
+
+    const runlog::PastRun &run_;
+    const pg::Vec<Kind> kinds_;
+    const Timestamp pruned_until_;
+    store::Edits &edits_;
+    const pg::Columns columns_;
+    const int first_self_filled_;
+    store::Scan scan_;
+    const runlog::LastingHash hash_of_;
+    store::KeySet keys_;
+    pg::Vec<std::pair<int, pg::Equality>> compared_;
+    bool *was_kept_ = pg::allocate<bool>(columns_.size());
+};
+
+void check_leaves_rows(const store::Edits &edits, table::Guard &guard) {
+    if (edits.removed > 0 && edits.inserted == 0 && !table::has_rows(edits.history, edits.removed))
+        guard.trip(psprintf("the undo would remove every version of %s", edits.history.sql),
+                   "Check the run_id.");
 }
 
 void undo(Call &call) {
+    const pg::Vec<Kind> kinds = read_kinds(call.arguments.text("changes"));
     table::History history = call.open_target(ACL_UPDATE | ACL_DELETE);
-    table::check_sees_all_rows(history.relid);
-    if (table::may_read_all(history.relid) != true)
-        aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_TABLE, get_rel_name(history.relid));
+    check_may_read_all(history);
     check_adopted(history);
     LoggedCall logged("undo", history, call);
     // A copy of a table carries the id of the original, but has no share in its runs.
     if (!logged.memory.logged_at)
         history.layout.id = table::new_layout_id();
-    table::Key key = history.key();
+    const table::Key key = history.key();
 
     pg::with_new_snapshot([&] {
-        std::optional<Datum> given = call.arguments.value("run_id", INT8OID);
-        PastRun run(history, given ? std::optional(DatumGetInt64(*given)) : std::nullopt);
-        store::Scan versions(history, key);
+        const std::optional<Datum> given = call.arguments.value("run_id", INT8OID);
+        const runlog::PastRun run(history, given ? std::optional(DatumGetInt64(*given)) : std::nullopt);
+        if (!kinds.empty() && run.edited_past)
+            ereport(
+                ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+                errmsg("run " INT64_FORMAT " changed the past, so it can be undone only as a whole", run.id),
+                errhint("Leave changes out."));
         pg::Strings names = logged.memory.source_columns;
         names.append(run.compared_columns);
-        const pg::Columns stored = stored_columns(history, names);
-        store::Edits edits = call.edits(history, key, stored);
-        const store::Tally tally = plan(versions, run, stored_columns(history, run.compared_columns), edits);
+        store::Shape shape = store::Shape::whole(history, stored_columns(history, names));
+        // A version comes back with what the table had filled in.
+        const int first_self_filled = std::exchange(shape.inserted, shape.columns.size());
+        store::Edits edits = call.edits(history, key, shape);
         if (!call.dry_run) {
-            store::apply(edits, versions.progress);
-            logged.memory.observed_at.reset(); // the next call finds it in the log
-            logged.memory.written_at = run.written_at_without();
-            run.mark_undone(logged.finish(edits.changed, edits.removed));
+            logged.journal(key).watch(edits, true);
+            logged.run.undo->can_be_undone = true;
+            logged.run.undo->compared_columns = run.compared_columns;
         }
+        Undo undo(run, kinds,
+                  run.is_pruned ? logged.memory.pruned_until.value_or(rules::minus_infinity)
+                                : rules::minus_infinity,
+                  first_self_filled, edits);
+        undo.plan();
+
+        table::Guard guard{call.arguments.flag("force"), call.dry_run};
+        check_leaves_rows(edits, guard);
+        if (guard.was_forced)
+            logged.run.alerts.push("forced");
+        if (undo.found < run.boundaries)
+            ereport(
+                WARNING,
+                errmsg("only " INT64_FORMAT " of the " INT64_FORMAT " changes of run " INT64_FORMAT
+                       " were found",
+                       undo.found, run.boundaries, run.id),
+                errdetail(
+                    "The others have been pruned, erased, edited by hand, or taken back by another undo."));
+        store::apply(edits, undo.progress());
         edits.end();
+        logged.run.counts.inserted = edits.inserted;
+        logged.run.undoes = kinds.empty() ? std::optional(run.id) : std::nullopt;
+        if (const int64 own_id = logged.finish(edits.changed, edits.removed); !call.dry_run && kinds.empty())
+            run.mark_undone(own_id);
+        const store::Tally &tally = undo.tally;
         call.result->add({pg::nullable(run.id), pg::nullable(tally.removed), pg::nullable(tally.extended),
-                          pg::nullable(tally.reopened), pg::nullable(tally.merged)});
+                          pg::nullable(tally.reopened), pg::nullable(tally.merged),
+                          pg::nullable(tally.added)});
     });
 }
 

@@ -109,7 +109,7 @@ void install() {
     static const Citus citus;
     table::find_cluster = []() -> const table::Cluster * { return is_installed() ? &citus : nullptr; };
     store::shard_backend = write_to_shards;
-    snapshot::finders[0] = {"pushdown", find_on_workers, load_on_workers};
+    snapshot::finders[1] = {"pushdown", find_on_workers, load_on_workers};
     install_planner_hook();
 }
 

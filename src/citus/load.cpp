@@ -38,7 +38,7 @@ const char *load_sql(const Plan &plan, const ShardSource &source) {
         "INSERT INTO {table} ({columns}) SELECT {values} FROM {source}",
         {{"table", history.sql},
          {"columns",
-          pg::join(pg::names_of(store::inserted_columns(history, plan.columns)).map(quote_identifier))},
+          pg::join(pg::names_of(store::inserted_columns(history, {plan.columns})).map(quote_identifier))},
          {"values", pg::join(values)},
          {"source", source.from_sql()}});
 }

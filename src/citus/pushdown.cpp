@@ -18,15 +18,14 @@ constexpr const char *comparison = R"(
                            CASE WHEN {owns_version} AND {version_matters} THEN {text}(ROW({version})) END] END,
            {owns_version} AND NOT {tombstone},
            t."scd2 in scope" IS TRUE,
-           {stale},
            pg_catalog.count(*)
     FROM (SELECT s.*, {rank} AS "scd2 rank", {rows_of_key} AS "scd2 count" FROM {source}) AS s
     FULL JOIN (SELECT t.*, {versions_of_key} AS "scd2 count" FROM ({open}) AS t) AS t ON {same_key}
-    GROUP BY 1, 2, 3, 4)";
+    GROUP BY 1, 2, 3)";
 
-enum Field { pair_field, live_field, in_scope_field, stale_field, count_field };
+enum Field { pair_field, live_field, in_scope_field, count_field };
 
-// A key's version is joined to each of its rows, and goes with the first: in a log, the latest event.
+// A key's version is joined to each of its rows, and goes with the first.
 constexpr const char *owns_version =
     R"((t."scd2 count" IS NOT NULL AND COALESCE(s."scd2 rank", 1) OPERATOR(pg_catalog.=) 1))";
 
@@ -78,11 +77,6 @@ const char *discarded_sql(const Plan &plan, const ShardSource &source) {
     };
     read(plan.source.first_valid_from);
     switch (discard.updated_at) {
-    case Discard::delivered:
-        conditions.push(compare_times_sql(plan, source, "<="));
-        conditions.push(psprintf("%s OPERATOR(pg_catalog.<=) %s", stored_updated_at_sql(history),
-                                 history.scale.sql(plan.rules.believable_until)));
-        return pg::join(conditions, " AND ");
     case Discard::same:
         conditions.push(compare_times_sql(plan, source, "="));
         break;
@@ -121,27 +115,21 @@ const char *comparison_sql(const Plan &plan, const ShardSource &source, const pg
         same_key.push(joinable_equal_sql(key.parts[i].value.type, given[i], stored[i]));
 
     // Counting a key's rows takes a sort, which a unique index makes needless.
-    auto over = [](const char *function, const pg::Strings &parts, bool unique,
-                   const char *order = "") -> const char * {
-        return unique ? "1"
-                      : psprintf("pg_catalog.%s OVER (PARTITION BY %s %s)", function, pg::join(parts), order);
+    auto over = [](const char *function, const pg::Strings &parts, bool unique) -> const char * {
+        return unique ? "1" : psprintf("pg_catalog.%s OVER (PARTITION BY %s)", function, pg::join(parts));
     };
-    bool is_log = plan.rules.is_log();
-    const char *latest_first =
-        is_log ? psprintf("ORDER BY %s DESC", source.time_sql(plan.source.updated_at)) : "";
     bool unique_rows = source.has_unique_key();
     bool unique_versions =
         plan.target.open_indexes.size() == 1 && plan.target.open_indexes[0].table == history.relid;
     return pg::fill(comparison, {{"discarded", discarded_sql(plan, source)},
-                                 {"stale", is_log ? compare_times_sql(plan, source, "<") : "false"},
                                  {"text", function_sql("scd2_row_text")},
                                  {"row", columns_sql("s", source.outputs())},
                                  {"version", columns_sql("t", version_columns)},
                                  {"owns_version", owns_version},
                                  {"version_matters", version_matters_sql(plan, stored)},
                                  {"tombstone", history.is_tombstone_sql("t")},
-                                 {"rank", over("row_number()", given, unique_rows, latest_first)},
-                                 {"rows_of_key", over("count(*)", given, unique_rows || is_log)},
+                                 {"rank", over("row_number()", given, unique_rows)},
+                                 {"rows_of_key", over("count(*)", given, unique_rows)},
                                  {"versions_of_key", over("count(*)", stored, unique_versions)},
                                  {"source", source.from_sql()},
                                  {"open", open_versions_sql(plan)},
@@ -167,8 +155,7 @@ public:
 
         NullableDatum pair = pg::get(group, pair_field);
         if (pair.isnull) {
-            Discarded &discarded = candidates_.discarded;
-            (pg::is_true(pg::get(group, stale_field)) ? discarded.stale : discarded.unchanged) += count;
+            candidates_.discarded += count;
             impact.source_rows += count;
             return;
         }

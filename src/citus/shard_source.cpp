@@ -16,7 +16,7 @@ ShardSource::ShardSource(const Plan &plan)
 
 // A key that cannot be indexed depends on settings, and where a column cannot widen each value is checked.
 bool ShardSource::is_portable() const {
-    return plan_.key().indexable && plan_.target.pending_renames.empty() &&
+    return plan_.key().indexable && !plan_.source.extracted_at && plan_.target.pending_renames.empty() &&
            std::ranges::none_of(plan_.target.evolution.fits, &table::Fit::blockers);
 }
 

@@ -12,9 +12,16 @@ const char *match_by_key_sql(const store::Edits &edits, exec::Spool &list) {
     const table::History &history = edits.history;
     const table::Key &key = edits.key;
     std::array<bool, table::max_key_parts> has_nulls{};
-    for (list.rewind(); TupleTableSlot *edit = list.next();)
+    bool all_open = true;
+    for (list.rewind(); TupleTableSlot *edit = list.next();) {
+        all_open &= edit->tts_isnull[store::Edits::first_key_field - 1];
         for (int i = 0; i < key.size(); i++)
             has_nulls[i] |= edit->tts_isnull[store::Edits::first_key_field + i];
+    }
+    const char *open = history.is_open_sql("t");
+    if (!all_open)
+        open = psprintf("CASE WHEN e.old_end IS NULL THEN %s ELSE %s = e.old_end END", open,
+                        history.meta_sql(Meta::valid_to, "t"));
 
     pg::Strings parts;
     pg::with_fixed_settings([&] { parts = key.sql(history.relid, "t"); });
@@ -30,7 +37,7 @@ const char *match_by_key_sql(const store::Edits &edits, exec::Spool &list) {
     }
     conditions.push(pg::fill(R"({open} AND COALESCE({id}, '') = COALESCE(e.old_id, '')
                                 AND COALESCE({start}, '-infinity') = e.old_start)",
-                             {{"open", history.is_open_sql("t")},
+                             {{"open", open},
                               {"id", history.meta_sql(Meta::scd_id, "t")},
                               {"start", history.meta_sql(Meta::valid_from, "t")}}));
     return pg::join(conditions, " AND ");
@@ -69,7 +76,7 @@ void check_distributable(store::Edits &edits) {
     const char *column = edits.history.distribution->column;
     if (!column)
         return;
-    int position = pg::find_column(edits.columns, column);
+    int position = pg::find_column(edits.shape.columns, column);
     for (edits.inserts.rewind(); TupleTableSlot *row = edits.inserts.next();)
         if (row->tts_isnull[position])
             ereport(ERROR, errcode(ERRCODE_NOT_NULL_VIOLATION),

@@ -11,6 +11,7 @@ public:
     explicit Rows(HeapScan *heap) : heap_(heap) {}
     Rows(const pg::Select &query, int kilobytes)
         : query_(query), kept_(pg::make<Spool>(pg::columns_of(query.columns()), kilobytes)) {}
+    explicit Rows(Spool *rows) : kept_(rows) {}
     // In place if the query's plan allows.
     static Rows of(const pg::Select &query, int kilobytes);
 
@@ -25,16 +26,23 @@ public:
                 visit(row);
                 return true;
             });
-        query_->stream([&](TupleTableSlot *slot) {
+        auto visit_slot = [&](TupleTableSlot *slot) {
             slot_getallattrs(slot_ = slot);
             row_.point_at(slot->tts_values, slot->tts_isnull);
             visit(row_);
-        });
+        };
+        if (query_)
+            return query_->stream(visit_slot);
+        const pg::Scratch scratch;
+        for (id_ = 0; TupleTableSlot *slot = kept_->next(); id_++)
+            scratch.use([&] { visit_slot(slot); });
+        kept_->rewind();
+        id_ = 0;
     }
 
     // The id of the row being visited. It is free for a heap's row; any other has to be spooled.
     RowId keep() {
-        if (heap_)
+        if (!query_)
             return id_;
         kept_->add(slot_);
         return kept_->size() - 1;

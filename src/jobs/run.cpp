@@ -266,7 +266,8 @@ void Attempt::add_row(const Step &step, pg::ResultRows &result) {
                                               : "done"),
                 pg::nullable(step.run_id), count(counts.inserted), count(counts.updated),
                 count(counts.deleted), count(counts.overwritten), count(counts.unchanged),
-                count(counts.stale), pg::text_value(step.error ? describe(*step.error) : step.skipped)});
+                count(counts.stale), count(counts.late),
+                pg::text_value(step.error ? describe(*step.error) : step.skipped)});
 }
 
 const char *job_of(const Request &request) {

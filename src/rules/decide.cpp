@@ -4,26 +4,8 @@
 #include <limits>
 
 namespace scd2::rules {
-namespace {
 
 using Kind = Action::Kind;
-
-// An empty optional is less than any time, so max() and comparisons treat it as "never".
-void raise_to(std::optional<Time> &latest, std::optional<Time> time) {
-    latest = std::max(latest, time);
-}
-
-} // namespace
-
-void Past::add(const Rules &rules, Time valid_from, Time valid_to, Time updated_at) {
-    raise_to(until, std::max(valid_from, valid_to));
-    raise_to(rules.is_future(updated_at) ? last_future : last_believable, updated_at);
-}
-
-bool needs_past(const Rules &rules, const std::optional<OpenVersion> &open, std::optional<Time> updated_at) {
-    return !open ||
-           (rules.is_log() && (rules.is_future(open->updated_at) || updated_at > rules.believable_until));
-}
 
 Tiebreak::Outcome Tiebreak::next(bool same_updated_at, bool tied, bool differs) {
     if (policy_ == OnDuplicate::sequence && !same_updated_at)
@@ -32,40 +14,16 @@ Tiebreak::Outcome Tiebreak::next(bool same_updated_at, bool tied, bool differs) 
     return Outcome::replaces;
 }
 
+// An empty optional is less than any time, so max() and comparisons treat it as "never".
 KeyHistory::KeyHistory(const Rules &rules, const std::optional<OpenVersion> &open, const Past &past)
-    : rules_(&rules), stored_(open), past_(past), open_(open),
-      boundary_(open ? std::optional(open->valid_from) : past.until),
-      last_event_(open ? delivered_until(rules, *open) : std::nullopt) {}
-
-// A log is read again and again, so what it has already delivered must do nothing.
-std::optional<Kind> KeyHistory::redelivery(const Event &event) const {
-    std::optional<Time> last;
-    bool stored_future = stored_ && rules_->is_future(stored_->updated_at);
-    if (event.updated_at > rules_->believable_until)
-        last = std::max(past_.last_future, stored_future ? std::optional(stored_->updated_at) : std::nullopt);
-    else if (caught_up_)
-        return std::nullopt; // once one event is new, so is every later one
-    else if (!stored_)
-        last = std::max(past_.until, past_.last_believable);
-    else if (!stored_future)
-        last = delivered_until(*rules_, *stored_);
-    else if (rules_->strategy == Strategy::timestamp && !event.deleted && !past_.last_future)
-        // Every such event left a version, so the past shows how far the log had got.
-        last =
-            std::max(past_.last_believable, past_.until < stored_->valid_from ? past_.until : std::nullopt);
-    else
-        last = stored_->valid_from;
-
-    return if_delivered(event.updated_at, last);
-}
+    : rules_(&rules), stored_(open), deleted_later_(past.deleted_later), open_(open),
+      boundary_(open ? std::optional(open->valid_from) : past.until) {}
 
 Kind KeyHistory::kind_of(const Event &event) const {
-    if (!open_ || open_->tombstone)
-        return event.deleted ? Kind::keep : Kind::insert;
+    if (!is_live())
+        return event.deleted ? Kind::keep : deleted_later_ ? Kind::skip : Kind::insert;
 
-    // Only a version can show that a log's mistyped event was delivered.
-    bool changed = event.difference == Difference::tracked ||
-                   (rules_->is_log() && event.updated_at > rules_->believable_until);
+    bool changed = event.difference == Difference::tracked;
     if (rules_->strategy == Strategy::timestamp) {
         // A mistyped year must not freeze the key.
         bool later = rules_->is_future(open_->updated_at) ? event.updated_at != open_->updated_at
@@ -110,7 +68,7 @@ Action KeyHistory::change(Kind kind, const Event &event) {
     action.tombstone = kind == Kind::remove && rules_->hard_deletes == HardDeletes::new_record;
     action.updated_at = kind == Kind::remove ? action.at : event.updated_at.value_or(action.at);
     if (!floor && event.first_valid_from)
-        action.at = std::min(action.at, *event.first_valid_from);
+        action.at = std::min(action.at, std::max(*event.first_valid_from, rules_->pruned_until));
 
     changed_ = true;
     boundary_ = action.at;
@@ -121,13 +79,8 @@ Action KeyHistory::change(Kind kind, const Event &event) {
 }
 
 Action KeyHistory::apply(const Event &event) {
-    if (rules_->is_log()) {
-        if (event.updated_at <= rules_->believable_until)
-            raise_to(last_event_, event.updated_at);
-        if (std::optional<Kind> kind = redelivery(event))
-            return {*kind};
-        caught_up_ = true;
-    }
+    if (rules_->is_log() && event.updated_at <= rules_->believable_until)
+        last_event_ = event.updated_at;
     Kind kind = kind_of(event);
     bool dated = kind == Kind::insert || kind == Kind::update || kind == Kind::remove;
     return dated ? change(kind, event) : Action{kind};

@@ -12,6 +12,7 @@
 
 #include "rules/period.h"
 
+#include <algorithm>
 #include <optional>
 
 namespace scd2::rules {
@@ -28,7 +29,8 @@ struct Rules {
     Time run_time = 0;
     Time believable_until = 0;   // a later updated_at is taken for a mistake
     bool run_time_taken = false; // an earlier call may have made its changes at this same as_of
-    bool dated = true;           // the call has an updated_at
+    Time pruned_until = minus_infinity;
+    bool dated = true; // the call has an updated_at
 
     bool is_log() const { return on_duplicate == OnDuplicate::sequence; }
     bool is_future(Time time) const { return time > believable_until; }
@@ -45,24 +47,15 @@ struct OpenVersion {
     bool tombstone = false;
 };
 
-// What matters of a key's closed versions.
+// What else matters of a key that is not live.
 struct Past {
-    std::optional<Time> until;           // their latest boundary
-    std::optional<Time> last_believable; // their greatest updated_at that is not in the future
-    std::optional<Time> last_future;     // and the greatest that is
+    std::optional<Time> until;  // the latest boundary of its closed versions
+    bool deleted_later = false; // a row that is newer than the one in hand has deleted it
 
-    void add(const Rules &rules, Time valid_from, Time valid_to, Time updated_at);
+    void add(const Period &closed) {
+        until = std::max(until, std::optional(std::max(closed.start, closed.end)));
+    }
 };
-
-// Whether the rules look at the past of a key with this open version and a source row with this updated_at.
-bool needs_past(const Rules &rules, const std::optional<OpenVersion> &open, std::optional<Time> updated_at);
-
-// A log's events up to this time are old news, whatever they say. They need not be put to KeyHistory,
-// only to if_delivered().
-inline std::optional<Time> delivered_until(const Rules &rules, const OpenVersion &open) {
-    return rules.is_log() && !rules.is_future(open.updated_at) ? std::optional(open.updated_at)
-                                                               : std::nullopt;
-}
 
 // How a source row compares with the key's current version.
 enum class Difference { none, overwritable, tracked };
@@ -118,14 +111,8 @@ struct Action {
     bool date_fell = false;      // it was earlier than that of the version which it replaces
 };
 
-// What becomes of a log's event, unless it is later than those that were delivered.
-inline std::optional<Action::Kind> if_delivered(std::optional<Time> event, std::optional<Time> until) {
-    if (event > until)
-        return std::nullopt;
-    return event == until ? Action::Kind::keep : Action::Kind::skip;
-}
-
-// One key's history while a run goes through its source rows.
+// One key's history while a run goes through its source rows. It only appends, so a log's events must be
+// later than all that the key has had. timeline.h takes the others.
 class KeyHistory {
 public:
     KeyHistory(const Rules &rules, const std::optional<OpenVersion> &open, const Past &past);
@@ -136,17 +123,15 @@ public:
     Action apply_absence(bool in_delete_scope);
 
 private:
-    std::optional<Action::Kind> redelivery(const Event &event) const;
     Action::Kind kind_of(const Event &event) const;
     Action change(Action::Kind kind, const Event &event);
 
     const Rules *rules_;
     std::optional<OpenVersion> stored_;
-    Past past_;
+    bool deleted_later_;
     std::optional<OpenVersion> open_;
     std::optional<Time> boundary_;
     std::optional<Time> last_event_; // of this run's log
-    bool caught_up_ = false;         // that log has got past what was stored
     bool changed_ = false;
 };
 

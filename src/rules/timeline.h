@@ -9,6 +9,13 @@
 //     stored    a from 1    ? from 2    a from 3    deleted at 4
 //     edit                  dropped
 //     settled   a from 1 to 4                       deleted at 4
+//
+// A late event adds one. If an event that changed nothing came after it, that adds one too, with what was
+// stored:
+//
+//     stored    a from 1                (a at 5 left no version)
+//     edit                  b from 3    a from 5
+//     settled   a from 1    b from 3    a from 5
 #pragma once
 
 #include "rules/period.h"
@@ -38,9 +45,21 @@ struct Boundary {
     bool is_kept() const { return fate == Fate::kept; }
 };
 
-// A boundary that is not added, and whose predecessor stays the same, is left alone: equal neighbours may be
-// meant. same(a, b) says whether two rows make one version. Of those, the earlier keeps its values unless
-// `later_wins`.
+// Gives each boundary that is kept its period.
+inline void measure(std::span<Boundary> timeline) {
+    Boundary *last = nullptr;
+    for (Boundary &next : timeline)
+        if (next.is_kept()) {
+            if (last)
+                last->period = Period::between(last->at, next.at);
+            next.period = {next.at};
+            last = &next;
+        }
+}
+
+// Removes the boundaries that the edit has made needless, and measures the rest. One that is not added, and
+// whose predecessor stays the same, is left alone: equal neighbours may be meant. same(a, b) says whether two
+// rows make one version. That has the earlier's values, unless `later_wins` and the later one is not added.
 template <class Same>
 void settle(std::span<Boundary> timeline, Same same, bool later_wins = false) {
     using enum Boundary::Kind;
@@ -56,7 +75,7 @@ void settle(std::span<Boundary> timeline, Same same, bool later_wins = false) {
                 next.values = last->values;
             else if (next.kind == version && live && same(last->values, next.row)) {
                 next.fate = merged;
-                last->values = later_wins ? next.row : last->values;
+                last->values = later_wins && !next.added ? next.row : last->values;
             }
         }
         if (!next.is_kept()) {
@@ -64,12 +83,10 @@ void settle(std::span<Boundary> timeline, Same same, bool later_wins = false) {
             disturbed = next.added ? disturbed : next.fate != merged || next.kind != version;
             continue;
         }
-        if (last)
-            last->period = Period::between(last->at, next.at);
-        next.period = {next.at};
         last = &next;
         disturbed = next.added || (disturbed && next.kind == gap);
     }
+    measure(timeline);
 }
 
 } // namespace scd2::rules

@@ -32,7 +32,13 @@ pg::Parameter readable_targets() {
 
 // No more than scd2_runs shows the caller. A bookmark means nothing in another cluster.
 void dump(pg::ResultRows &result) {
-    stream_as_owner(R"(
+    const char *kept = pg::same(table::Extension::installed().version, "0.1.0") ? "" : R"(
+        UNION ALL
+        SELECT 'kept', to_jsonb(k) - 'relid' - 'attnums' || CASE WHEN relid = target::oid THEN jsonb_build_object(
+            'names', ARRAY(SELECT attname FROM unnest(attnums) WITH ORDINALITY AS c (attnum, n)
+                           JOIN pg_attribute USING (attnum) WHERE attrelid = relid ORDER BY n)) ELSE jsonb_build_object() END
+        FROM {schema}.scd2_kept k JOIN shown USING (table_id))";
+    stream_as_owner(psprintf(R"(
         WITH shown AS (
             SELECT t, t.table_id, c.oid::regclass AS target, $3 OR pg_has_role($2, c.relowner, 'USAGE') AS owned
             FROM {schema}.scd2_tables t LEFT JOIN pg_class c ON c.oid = t.target::oid
@@ -44,7 +50,8 @@ void dump(pg::ResultRows &result) {
         SELECT 'run', to_jsonb(r) - CASE WHEN owned OR r.role = pg_get_userbyid($2) THEN '' ELSE 'arguments' END
         FROM {schema}.scd2_run_log r JOIN shown USING (table_id)
         UNION ALL
-        SELECT 'marks', to_jsonb(m) FROM {schema}.scd2_undo_marks m JOIN shown USING (table_id))",
+        SELECT 'marks', to_jsonb(m) FROM {schema}.scd2_undo_marks m JOIN shown USING (table_id) %s)",
+                             kept),
                     {readable_targets(), GetUserId(), owns_extension()}, [&](TupleTableSlot *row) {
                         slot_getallattrs(row);
                         result.add({pg::get(row, 0), pg::get(row, 1)});
@@ -62,6 +69,19 @@ void restore(const char *kind, Datum entry) {
                                                     $1 || jsonb_build_object('target', to_regclass($1 ->> 'target')))
                 ON CONFLICT DO NOTHING RETURNING last_run_id)
             SELECT setval(tableoid, greatest(last_value, last_run_id)) FROM restored, {schema}.scd2_run_log_run_id_seq)",
+                     {{JSONBOID, entry}});
+
+    // Its columns get other numbers in the restored table. One that was dropped stands in as ctid.
+    static SPIPlanPtr kept_plan = nullptr;
+    if (pg::same(kind, "kept"))
+        run_as_owner(kept_plan, R"(
+            INSERT INTO {schema}.scd2_kept
+            SELECT table_id, kind, run_id, part, k.logged_at, latest, target::oid,
+                   ARRAY(SELECT coalesce(attnum, -1) FROM unnest(names) WITH ORDINALITY AS c (name, n)
+                         LEFT JOIN pg_attribute ON attrelid = target::oid AND attname = name::name ORDER BY n),
+                   names, data
+            FROM jsonb_populate_record(NULL::{schema}.scd2_kept, $1) k LEFT JOIN {schema}.scd2_tables USING (table_id)
+            ON CONFLICT DO NOTHING)",
                      {{JSONBOID, entry}});
 
     static SPIPlanPtr plan = nullptr;

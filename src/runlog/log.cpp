@@ -21,7 +21,8 @@ pg::Result read_memory(const table::History &history) {
                snapshot_id, snapshot_at, intervals, changes, updates, deletes, alerts, alerted_at,
                coalesce(observed_at, (SELECT max(run_at) FROM {schema}.scd2_run_log
                                       WHERE table_id = $1::uuid AND action = 'snapshot' AND undone_by IS NULL)),
-               coalesce(source_origins, ARRAY[]::bigint[]), key_types
+               coalesce(source_origins, ARRAY[]::bigint[]), key_types,
+               observed_since, pruned_until, events_kind, inherited_until, forgotten_until, had_rows
         FROM {schema}.scd2_tables WHERE table_id = $1::uuid)",
                         {history.layout.id});
 }
@@ -80,7 +81,8 @@ int64 insert_run(const table::History &history, const Run &run, const Memory &me
     static SPIPlanPtr plan = nullptr;
     const Counts &counts = run.counts;
     const Trend &trend = memory.trend;
-    const UndoRecord *undo = counts.wrote() ? run.undo : nullptr;
+    const UndoRecord *undo =
+        (counts.wrote() || run.undoes) && run.undo && run.undo->can_be_undone ? run.undo : nullptr;
     pg::Result logged =
         run_as_owner(plan, R"(
         WITH next AS (
@@ -93,24 +95,27 @@ int64 insert_run(const table::History &history, const Run &run, const Memory &me
             INSERT INTO {schema}.scd2_run_log
                 (table_id, target_name, action, role, started_at, run_at, finished_at, created, inserted, updated,
                  deleted, overwritten, unchanged, stale, finder, schema_changes, alerts, arguments,
-                 in_effect, clock_time, compared_columns, run_id)
+                 in_effect, clock_time, compared_columns, late, boundaries, undoes, run_id)
             VALUES ($1::uuid, $3, $4, $5, $6, $7, $8, $9, $10, $11,
                     $12, $13, $14, $15, $16, $17, $18, $19,
-                    $20, $21, $22, (TABLE next))
+                    $20, $21, $22, $45, $46, $47, (TABLE next))
             RETURNING run_id)
         INSERT INTO {schema}.scd2_tables AS t
             (table_id, target, target_name, last_run_id, logged_at, written_at, source_columns, definition, bookmark,
              snapshot_id, snapshot_at, usual_interval, intervals, changes, updates, deletes, alerts, alerted_at,
-             observed_at, source_origins, key_types)
+             observed_at, source_origins, key_types, observed_since, pruned_until, events_kind, inherited_until,
+             forgotten_until, had_rows)
         SELECT $1::uuid, $2, $3, run_id, $8, $23, $24, $25, $26,
                CASE $4 WHEN 'snapshot' THEN run_id ELSE $27 END, $28, $29, $30, $31, $32, $33, $34, $35,
-               $36, $37, $38
+               $36, $37, $38, $39, $40, $41, $42, $43, $44
         FROM run
         ON CONFLICT (table_id) DO UPDATE SET
             target = $2, target_name = $3, last_run_id = excluded.last_run_id, logged_at = $8, written_at = $23,
             source_columns = $24, definition = $25, bookmark = $26, snapshot_id = excluded.snapshot_id,
             snapshot_at = $28, usual_interval = $29, intervals = $30, changes = $31, updates = $32, deletes = $33,
-            alerts = $34, alerted_at = $35, observed_at = $36, source_origins = $37, key_types = $38
+            alerts = $34, alerted_at = $35, observed_at = $36, source_origins = $37, key_types = $38,
+            observed_since = $39, pruned_until = $40, events_kind = $41, inherited_until = $42, forgotten_until = $43,
+            had_rows = $44
         RETURNING last_run_id)",
                      {history.layout.id,
                       history.relid,
@@ -149,17 +154,17 @@ int64 insert_run(const table::History &history, const Run &run, const Memory &me
                       series(trend.alerted_at, TIMESTAMPTZOID),
                       optional(memory.observed_at, TIMESTAMPTZOID),
                       series(memory.source_origins),
-                      optional(memory.key_types)});
+                      optional(memory.key_types),
+                      optional(memory.observed_since, TIMESTAMPTZOID),
+                      optional(memory.pruned_until),
+                      optional(memory.events.kind),
+                      optional(memory.events.inherited_until),
+                      optional(memory.events.forgotten_until),
+                      memory.events.had_rows,
+                      counts.late,
+                      optional(undo ? std::optional(undo->boundaries) : std::nullopt),
+                      optional(run.undoes)});
     return logged.number(0, 0).value_or(0);
-}
-
-void insert_marks(const table::History &history, int64 run_id, TimestampTz now, UndoRecord &undo) {
-    static SPIPlanPtr plan = nullptr;
-    int64 part = 0;
-    undo.each_part([&](Datum marks) {
-        run_as_owner(plan, "INSERT INTO {schema}.scd2_undo_marks VALUES ($1::uuid, $2, $3, $4, $5)",
-                     {history.layout.id, run_id, part++, pg::Parameter::time(now), {BYTEAOID, marks}});
-    });
 }
 
 } // namespace
@@ -186,6 +191,10 @@ Memory recall(table::History &history, bool writing) {
     memory.observed_at = row.number(0, 15);
     memory.source_origins = series_in(row, 16);
     memory.key_types = row.number(0, 17);
+    memory.observed_since = row.number(0, 18);
+    memory.pruned_until = row.number(0, 19);
+    memory.events = {row.number(0, 20), row.number(0, 21), row.number(0, 22),
+                     DatumGetBool(row.value(0, 23).value_or(0))};
     memory.written_at = row.number(0, 2);
     memory.source_columns = pg::strings_of(row.value(0, 3).value_or(0));
     memory.definition = row.number(0, 4);
@@ -217,10 +226,22 @@ int64 record(const table::History &history, const Run &run, const Memory &memory
     }
     int64 run_id = insert_run(history, run, next, alerts);
     if (run.undo)
-        insert_marks(history, run_id, now, *run.undo);
+        run.undo->save(history, run_id);
     if (!memory.logged_at || *memory.logged_at / USECS_PER_HOUR != now / USECS_PER_HOUR)
         expire_runs(history.layout.id);
     return run_id;
+}
+
+pg::Strings forget_arguments(const table::History &history) {
+    static SPIPlanPtr plan = nullptr;
+    // Calls before a takeover were logged under ids of their own.
+    return run_as_owner(plan, R"(
+        WITH runs AS (
+            UPDATE {schema}.scd2_run_log SET arguments = NULL
+            WHERE table_id IN (SELECT table_id FROM {schema}.scd2_tables WHERE target::oid = $1) RETURNING target_name)
+        SELECT DISTINCT target_name FROM runs)",
+                        {history.relid})
+        .texts(0);
 }
 
 // The transaction keeps its turn, so if the first run since then is its own, all are.

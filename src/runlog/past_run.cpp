@@ -15,20 +15,30 @@ constexpr const char *use_backup = "Restore the affected keys from a backup.";
 } // namespace
 
 PastRun::PastRun(const table::History &history, std::optional<int64> run_id) : table_id_(history.layout.id) {
-    enum { id_field, obstacle_field, in_effect_field, changes_field, clock_time_field };
+    enum {
+        id_field,
+        obstacle_field,
+        in_effect_field,
+        boundaries_field,
+        clock_time_field,
+        backdated_field,
+        edited_field
+    };
     static SPIPlanPtr plan = nullptr;
     pg::Result run = run_as_owner(plan, R"(
         SELECT run_id,
-               CASE WHEN action <> 'snapshot' THEN format('it is a call of scd2_%s(), not a snapshot', action)
-                    WHEN undone_by IS NOT NULL THEN format('run %s has undone it already', undone_by)
-                    WHEN NOT in_effect THEN NULL -- it wrote nothing, but keeps as_of from going back
+               CASE WHEN undone_by IS NOT NULL THEN format('run %s has undone it already', undone_by)
+                    WHEN NOT in_effect AND action = 'snapshot' THEN NULL -- it wrote nothing, but is an observation
+                    WHEN NOT in_effect THEN format('it is a call of scd2_%s() that kept nothing', action)
                     WHEN finished_at < clock_timestamp() - $4 * interval '24 hours'
                         THEN format('it is more than %s days old', $4)
-                    WHEN compared_columns IS NULL THEN 'scd2_alter() has changed the key since'
+                    WHEN compared_columns IS NULL THEN 'scd2_alter() has changed the key or the time zone since'
                END,
-               in_effect, inserted + updated + deleted, clock_time
-        FROM {schema}.scd2_run_log
-        WHERE table_id = $1::uuid AND CASE WHEN $2 THEN run_id = $3 ELSE in_effect END
+               in_effect, coalesce(boundaries, inserted + updated + deleted), clock_time, action = 'alter',
+               EXISTS (SELECT FROM {schema}.scd2_kept k
+                       WHERE (k.table_id, kind, k.run_id) = (r.table_id, 'edits', r.run_id))
+        FROM {schema}.scd2_run_log r
+        WHERE table_id = $1::uuid AND CASE WHEN $2 THEN run_id = $3 ELSE in_effect AND action = 'snapshot' END
         ORDER BY run_id DESC LIMIT 1)",
                                   {table_id_, run_id.has_value(), run_id.value_or(0), int64{undo_days}});
     if (run.count == 0 && run_id)
@@ -42,19 +52,25 @@ PastRun::PastRun(const table::History &history, std::optional<int64> run_id) : t
                psprintf("cannot undo run %s: %s", run.text(0, id_field), obstacle),
                DatumGetBool(run.value(0, in_effect_field).value_or(0)) ? use_backup : see_runs);
     id = run.number(0, id_field).value_or(0);
-    changes = run.number(0, changes_field).value_or(0);
+    boundaries = run.number(0, boundaries_field).value_or(0);
+    backdated = DatumGetBool(run.value(0, backdated_field).value_or(0));
+    edited_past = DatumGetBool(run.value(0, edited_field).value_or(0));
     clock_time_ = run.number(0, clock_time_field);
 
     static SPIPlanPtr later_plan = nullptr;
     pg::Result later = run_as_owner(later_plan, R"(
-        SELECT coalesce(array_agg(DISTINCT name) FILTER (WHERE name IS NOT NULL), ARRAY[]::text[]),
-               coalesce(bool_or(run_id > $2
-                                AND (overwritten > 0 OR (arguments ->> 'overwrite_untracked')::boolean)), false)
+        SELECT coalesce(array_agg(DISTINCT name) FILTER (WHERE name IS NOT NULL AND in_effect
+                                                           AND (run_id = $2 OR action = 'snapshot')), ARRAY[]::text[]),
+               bool_or(run_id > $2 AND in_effect AND (overwritten > 0 OR (arguments ->> 'overwrite_untracked')::boolean)),
+               bool_or(run_id > $2 AND in_effect AND coalesce(undoes < $2, true)),
+               bool_or(action = 'prune')
         FROM {schema}.scd2_run_log LEFT JOIN unnest(compared_columns) AS name ON true
-        WHERE table_id = $1::uuid AND run_id >= $2 AND in_effect)",
+        WHERE table_id = $1::uuid AND run_id >= $2)",
                                     {table_id_, id});
     compared_columns = pg::strings_of(later.value(0, 0).value_or(0));
     overwrites = DatumGetBool(later.value(0, 1).value_or(0));
+    is_last = !DatumGetBool(later.value(0, 2).value_or(0));
+    is_pruned = DatumGetBool(later.value(0, 3).value_or(0));
     load_marks();
 }
 
@@ -68,7 +84,8 @@ void PastRun::load_marks() {
                                          runs);
         stream_as_owner(statement, {table_id_, id}, [&](TupleTableSlot *row) {
             slot_getallattrs(row);
-            UndoRecord::read_marks(pg::get(row, 0).value, handler);
+            for (Unpacker marks(pg::view_of(pg::get(row, 0).value)); marks.has_more();)
+                handler(marks.number());
         });
     };
     // Counting first costs little, and keeps the memory to the marks' own size.
@@ -81,14 +98,16 @@ void PastRun::load_marks() {
         return marks;
     };
     if (clock_time_)
-        simultaneous_ = sorted_marks("r.run_id > $2 AND r.run_at = undone.run_at");
+        simultaneous_ = sorted_marks(
+            "r.run_id > $2 AND r.in_effect AND r.action = 'snapshot' AND r.run_at = undone.run_at");
     own_ = sorted_marks("r.run_id = $2");
+    check_not_built_on();
     if (own_.empty())
         return;
 
     // Once a version has been erased, a later run may make the same boundary again. It is then that run's.
     auto *remade = pg::allocate<bool>(own_.size());
-    each_mark("r.run_id > $2", [&](uint64 mark) {
+    each_mark("r.run_id > $2 AND r.in_effect AND r.action IN ('snapshot', 'correct')", [&](uint64 mark) {
         if (auto found = std::ranges::lower_bound(own_, mark); found != own_.end() && *found == mark)
             remade[found - own_.begin()] = true;
     });
@@ -108,25 +127,70 @@ bool PastRun::made(Timestamp boundary, std::span<const uint64> key_hashes) const
     return boundary == clock_time_ ? !among(simultaneous_) : among(own_);
 }
 
-std::optional<TimestampTz> PastRun::written_at_without() const {
-    static SPIPlanPtr plan = nullptr;
-    return run_as_owner(plan, R"(
-        SELECT max(run_at) FROM {schema}.scd2_run_log WHERE table_id = $1::uuid AND run_id <> $2 AND in_effect)",
-                        {table_id_, id})
-        .number(0, 0);
+// A later edit has copied or cut the versions that it touched, and taking them back would leave those pieces
+// behind.
+void PastRun::check_not_built_on() const {
+    auto each_edit = [&](const char *runs, pg::Callback<void(int64, uint64, Timestamp)> handler) {
+        const char *statement = psprintf(R"(
+            SELECT run_id, data FROM {schema}.scd2_kept JOIN {schema}.scd2_run_log USING (table_id, run_id)
+            WHERE table_id = $1::uuid AND kind = 'edits' AND %s ORDER BY run_id DESC)",
+                                         runs);
+        stream_as_owner(statement, {table_id_, id}, [&](TupleTableSlot *row) {
+            slot_getallattrs(row);
+            for (Unpacker in(pg::view_of(pg::get(row, 1).value)); in.has_more();) {
+                const Entry edit = in.entry();
+                handler(DatumGetInt64(pg::get(row, 0).value), UndoRecord::mark(edit.key, edit.time),
+                        edit.time);
+            }
+        });
+    };
+    pg::Vec<uint64> touched;
+    each_edit("run_id = $2", [&](int64, uint64 mark, Timestamp) { touched.push(mark); });
+    std::ranges::sort(touched);
+    each_edit("run_id > $2 AND in_effect AND action IN ('snapshot', 'correct')",
+              [&](int64 later, uint64 mark, Timestamp time) {
+                  if (time == clock_time_ || std::ranges::binary_search(own_, mark) ||
+                      std::ranges::binary_search(touched, mark))
+                      refuse(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+                             psprintf("cannot undo run " INT64_FORMAT ": run " INT64_FORMAT
+                                      " has changed the same versions since",
+                                      id, later),
+                             "Undo that run first, or mend the versions with scd2_correct().");
+              });
 }
 
 void PastRun::mark_undone(int64 by_run) const {
     static SPIPlanPtr plan = nullptr;
+    // Along a chain of undos, every other call is in effect.
     run_as_owner(plan, R"(
-        WITH marks AS (DELETE FROM {schema}.scd2_undo_marks WHERE table_id = $1::uuid AND run_id = $2)
-        UPDATE {schema}.scd2_run_log SET in_effect = false, undone_by = $3
-        WHERE table_id = $1::uuid AND run_id = $2)",
+        WITH RECURSIVE chain (run_id, undone_by) AS (
+            VALUES ($2, $3)
+            UNION ALL
+            SELECT undoes, CASE WHEN chain.undone_by IS NULL THEN run_id END
+            FROM chain JOIN {schema}.scd2_run_log USING (run_id) WHERE table_id = $1::uuid AND undoes IS NOT NULL),
+        events AS (
+            UPDATE {schema}.scd2_kept k SET kind = CASE WHEN undone_by IS NULL THEN 'events' ELSE 'forgotten' END,
+                                            logged_at = clock_timestamp()
+            FROM chain WHERE table_id = $1::uuid AND kind IN ('events', 'forgotten') AND k.run_id = chain.run_id)
+        UPDATE {schema}.scd2_run_log r
+        SET undone_by = chain.undone_by,
+            in_effect = chain.undone_by IS NULL
+                        AND (action = 'undo' OR inserted + updated + deleted + overwritten + coalesce(late, 0) > 0)
+        FROM chain WHERE table_id = $1::uuid AND r.run_id = chain.run_id)",
                  {table_id_, id, by_run});
+    static SPIPlanPtr times_plan = nullptr;
+    // The next call finds observed_at in the log.
+    run_as_owner(times_plan, R"(
+        UPDATE {schema}.scd2_tables
+        SET observed_at = NULL,
+            written_at = (SELECT max(run_at) FROM {schema}.scd2_run_log
+                          WHERE table_id = $1::uuid AND in_effect AND action = 'snapshot')
+        WHERE table_id = $1::uuid)",
+                 {table_id_});
 }
 
-BoundaryMoves::BoundaryMoves(const table::Key &key)
-    : hash_of_(key.values()),
+BoundaryMoves::BoundaryMoves(const table::Key &key, bool all)
+    : all_(all), hash_of_(key.values()),
       moves_({{"old_time", INT8OID}, {"old_mark", INT8OID}, {"new_mark", INT8OID}}, work_mem) {}
 
 void BoundaryMoves::add(pg::Values key, const rules::Period &from, const rules::Period &to) {
@@ -139,45 +203,47 @@ void BoundaryMoves::add(pg::Values key, const rules::Period &from, const rules::
         moves_.add(row);
     };
     add_move(from.start, to.start);
-    if (!from.open)
+    if (!from.open && (all_ || from.end != to.end))
         add_move(from.end, to.end);
 }
 
 void BoundaryMoves::update_undo_records(const table::History &history) const {
     moves_.expose("moves");
     SPIPlanPtr plan = nullptr;
-    // Of several runs that claim a boundary, the last made it. Counting `old` empties the table before the
-    // first new part goes in.
     run_as_owner(plan, R"(
         WITH runs AS (
             SELECT run_id, clock_time, finished_at FROM {schema}.scd2_run_log
             WHERE table_id = $1::uuid AND in_effect AND compared_columns IS NOT NULL
               AND finished_at >= now() - $2 * interval '24 hours'),
+        old AS (SELECT run_id, part, substr(marks, 1) AS marks FROM {schema}.scd2_undo_marks WHERE table_id = $1::uuid),
+        replaced AS (DELETE FROM {schema}.scd2_undo_marks WHERE table_id = $1::uuid AND $4),
+        edits AS (DELETE FROM {schema}.scd2_kept WHERE table_id = $1::uuid AND kind = 'edits' AND $4 RETURNING run_id),
         unclocked AS (
-            UPDATE {schema}.scd2_run_log SET clock_time = NULL WHERE table_id = $1::uuid AND clock_time IS NOT NULL),
-        old AS (
-            DELETE FROM {schema}.scd2_undo_marks WHERE table_id = $1::uuid RETURNING run_id, substr(marks, 1) AS marks),
+            UPDATE {schema}.scd2_run_log
+            SET clock_time = NULL,
+                compared_columns = CASE WHEN run_id NOT IN (TABLE edits) AND action = 'snapshot' THEN compared_columns END
+            WHERE table_id = $1::uuid AND $4),
         claims AS (
             SELECT new_mark, run_id FROM moves JOIN runs ON clock_time = old_time
-            UNION ALL
+            UNION
             SELECT new_mark, run_id
             FROM (SELECT run_id, substr(marks, generate_series(1, length(marks), 8), 8) AS mark FROM old) AS marked
             JOIN moves ON int8send(old_mark) = mark),
         made AS (
-            SELECT new_mark, max(run_id) AS run_id, row_number() OVER (ORDER BY max(run_id)) / $3 AS part
-            FROM claims GROUP BY new_mark)
+            SELECT *, (SELECT coalesce(max(part), 0) + 1 FROM old) + row_number() OVER (ORDER BY run_id) / $3 AS part
+            FROM claims)
         INSERT INTO {schema}.scd2_undo_marks
         SELECT $1::uuid, run_id, part, finished_at, string_agg(int8send(new_mark), '')
-        FROM made JOIN runs USING (run_id) WHERE (SELECT count(*) FROM old) >= 0
-        GROUP BY run_id, part, finished_at)",
-                 {history.layout.id, int64{undo_days}, int64{UndoRecord::marks_per_part}});
+        FROM made JOIN runs USING (run_id) GROUP BY run_id, part, finished_at)",
+                 {history.layout.id, int64{undo_days}, int64{Parts::part_bytes / sizeof(uint64)}, all_});
     SPI_freeplan(plan);
 }
 
 void forget_undo_records(const table::History &history) {
     static SPIPlanPtr plan = nullptr;
     run_as_owner(plan, R"(
-        WITH marks AS (DELETE FROM {schema}.scd2_undo_marks WHERE table_id = $1::uuid)
+        WITH marks AS (DELETE FROM {schema}.scd2_undo_marks WHERE table_id = $1::uuid),
+             kept AS (DELETE FROM {schema}.scd2_kept WHERE table_id = $1::uuid AND kind IN ('edits', 'events', 'forgotten'))
         UPDATE {schema}.scd2_run_log SET compared_columns = NULL
         WHERE table_id = $1::uuid AND compared_columns IS NOT NULL)",
                  {history.layout.id});

@@ -1,5 +1,7 @@
 #include "runlog/undo_record.h"
 
+#include "runlog/access.h"
+
 #include <xxhash.h>
 
 extern "C" {
@@ -10,9 +12,6 @@ extern "C" {
 
 namespace scd2::runlog {
 namespace {
-
-constexpr int part_bytes = UndoRecord::marks_per_part * sizeof(uint64);
-constexpr int spool_kilobytes = 1024;
 
 uint64 hash_number(int64 number, uint64 seed) {
     uint64 bytes = pg_hton64(number);
@@ -69,46 +68,60 @@ uint64 LastingHash::operator()(pg::Values key) const {
     return hash;
 }
 
-UndoRecord::UndoRecord(const pg::Columns &key_parts, std::optional<Timestamp> clock_time)
-    : clock_time(clock_time), hash_(key_parts), full_parts_({{"marks", BYTEAOID}}, spool_kilobytes) {
-    initStringInfo(&part_);
-    part_.len = VARHDRSZ;
+UndoRecord::UndoRecord(const table::Key &key, std::optional<Timestamp> clock_time)
+    : clock_time(clock_time), key_(key), hash_(key.values()) {}
+
+void UndoRecord::watch(store::Edits &edits, bool edits_past) {
+    edits.journal = this;
+    if (!edits_past)
+        return;
+    columns_ = edits.shape.columns;
+    key_columns_ =
+        key_.inputs().map([&](const pg::Column &column) { return pg::find_column(columns_, column.name); });
+    pack_.emplace(columns_);
 }
 
 uint64 UndoRecord::mark(uint64 key_hash, Timestamp time) {
     return hash_number(time, key_hash);
 }
 
-void UndoRecord::add_mark(uint64 mark) {
-    uint64 bytes = pg_hton64(mark);
-    appendBinaryStringInfoNT(&part_, reinterpret_cast<const char *>(&bytes), sizeof bytes);
-    if (part_.len >= part_bytes) {
-        pg::set(full_parts_.blank(), 0, pg::present(take_part()));
-        full_parts_.add(full_parts_.blank());
-    }
+uint64 UndoRecord::hash_id(std::string_view id) {
+    return XXH3_64bits(id.data(), id.size());
 }
 
-// The part is valid until the next mark is added.
-Datum UndoRecord::take_part() {
-    SET_VARSIZE(part_.data, std::exchange(part_.len, VARHDRSZ));
-    return PointerGetDatum(part_.data);
+void UndoRecord::add_id(NullableDatum id, bool removed) {
+    if (id.isnull)
+        return;
+    StringInfo out = ids_.next();
+    pq_sendbyte(out, removed ? removed_id : written_id);
+    if (removed)
+        pack_text(out, pg::string_of(id.value));
+    else
+        pq_sendint64(out, hash_id(pg::view_of(id.value)));
 }
 
-void UndoRecord::each_part(pg::Callback<void(Datum)> handler) {
-    while (TupleTableSlot *row = full_parts_.next())
-        handler(pg::get(row, 0).value);
-    full_parts_.end();
-    if (part_.len > VARHDRSZ)
-        handler(take_part());
+void UndoRecord::remove_boundary(const store::Version &version, bool gap, std::optional<Timestamp> survivor) {
+    boundaries++;
+    edits_.add({hash_(version.key), gap ? version.period.end : version.period.start,
+                gap                 ? removed_gap
+                : version.tombstone ? removed_tombstone
+                                    : removed_version,
+                (*pack_)(version, survivor, gap ? key_columns_ : pg::Vec<int>())});
 }
 
-void UndoRecord::read_marks(Datum part, pg::Callback<void(uint64)> handler) {
-    const bytea *marks = DatumGetByteaPP(part);
-    for (size_t at = 0; at + sizeof(uint64) <= VARSIZE_ANY_EXHDR(marks); at += sizeof(uint64)) {
-        uint64 bytes;
-        memcpy(&bytes, VARDATA_ANY(marks) + at, sizeof bytes);
-        handler(pg_ntoh64(bytes));
-    }
+void UndoRecord::save(const table::History &history, int64 run_id) {
+    static SPIPlanPtr plan = nullptr;
+    int64 part = 0;
+    marks_.each([&](Datum marks, Timestamp) {
+        run_as_owner(plan,
+                     "INSERT INTO {schema}.scd2_undo_marks VALUES ($1::uuid, $2, $3, clock_timestamp(), $4)",
+                     {history.layout.id, run_id, part++, {BYTEAOID, marks}});
+    });
+    keep(history, "edits", run_id, edits_, columns_);
+    keep(history, "ids", run_id, ids_);
+    if (forgets_events)
+        forget_events(history);
+    keep(history, "events", run_id, events);
 }
 
 } // namespace scd2::runlog

@@ -1,17 +1,20 @@
-// What a snapshot leaves so that it can be undone.
+// What a call leaves so that it can be undone, and so that scd2_since() can tell what it did.
 //
-// All that a run does to a key is to put boundaries on its timeline: the start of a version, or a deletion.
-// A boundary at the run's own reading of the clock can be no other run's, so that needs no record. Any other
-// is kept as a mark: a 64-bit hash of the key and the time. No column's value is kept.
+// A call adds boundaries to keys' timelines, each the start of a version or a deletion. One at a run's own
+// reading of the clock can be no other run's, so that needs no record. Any other is kept as a mark: a 64-bit
+// hash of the key and the time. A call that edits the past also removes boundaries, and those are kept with
+// their versions.
 #pragma once
 
-#include "exec/spool.h"
-#include "pg/time.h"
-#include "table/key.h"
+#include "runlog/kept.h"
+#include "store/edits.h"
+#include "store/key_hash.h"
 
 namespace scd2::runlog {
 
 constexpr int undo_days = 30;
+// A table that runs seldom keeps this many runs in the log, however old.
+constexpr int64 runs_kept = 1000;
 
 // A hash of a key that lasts: through a dump, to another machine, and when a column is widened.
 class LastingHash {
@@ -31,34 +34,71 @@ private:
     table::FixedText fixed_text_;
 };
 
-class UndoRecord {
+// Names a key among the remembered events. Unlike a LastingHash, it is the same for every spelling.
+class EventKeyHash {
+public:
+    explicit EventKeyHash(const pg::Columns &key_parts) : by_text_(key_parts), by_type_(key_parts) {}
+
+    bool goes_by_text() const { return by_text_only_; }
+    uint64 operator()(pg::Values key) const { return by_text_only_ ? by_text_(key) : by_type_(key); }
+
+private:
+    LastingHash by_text_;
+    store::KeyHash by_type_;
+    bool by_text_only_ = by_type_.is_exact() || !by_type_.tells_keys_apart();
+};
+
+// The flags of entries in `ids`. A hash follows the first, and the id itself the second.
+enum IdFlag : uint8 { written_id, removed_id, all_ids };
+
+class UndoRecord : public store::Journal {
 public:
     // `clock_time` is the run time on the table's scale, unless the caller chose it.
-    UndoRecord(const pg::Columns &key_parts, std::optional<Timestamp> clock_time);
+    UndoRecord(const table::Key &key, std::optional<Timestamp> clock_time);
 
-    void add_boundary(pg::Values key, Timestamp time) {
-        if (time != clock_time)
+    // Hears of these edits. If `edits_past`, they may come from a Timeline; one list at most can.
+    void watch(store::Edits &edits, bool edits_past);
+
+    void add_id(NullableDatum id, bool removed) override;
+    // For a statement that may have changed any version.
+    void add_all_ids() { pq_sendbyte(ids_.next(), all_ids); }
+    void add_boundary(pg::Values key, Timestamp time) override {
+        if (time == clock_time)
+            boundaries++;
+        else
             add_mark(mark(hash_(key), time));
     }
+    void touch_boundary(pg::Values key, Timestamp time) override {
+        edits_.add({hash_(key), time, touched_boundary});
+    }
+    void remove_boundary(const store::Version &version, bool gap, std::optional<Timestamp> survivor) override;
 
-    void add_mark(uint64 mark);
-    static constexpr int marks_per_part = 32 * 1024;
+    void add_mark(uint64 mark) {
+        boundaries++;
+        pq_sendint64(marks_.next(), mark);
+    }
     static uint64 mark(uint64 key_hash, Timestamp time);
+    static uint64 hash_id(std::string_view id);
 
-    // Hands over the marks, as bytea values of a bounded size. read_marks() takes those apart.
-    void each_part(pg::Callback<void(Datum)> handler);
-    static void read_marks(Datum part, pg::Callback<void(uint64)> handler);
+    void save(const table::History &history, int64 run_id);
 
     std::optional<Timestamp> clock_time;
     // The columns that decided what a change is. Versions that agree in them are equal.
     pg::Strings compared_columns;
+    bool can_be_undone = true;
+    int64 boundaries = 0; // added or removed
+    Parts events;
+    bool forgets_events = false; // those of earlier runs
 
 private:
-    Datum take_part();
-
+    const table::Key &key_;
     LastingHash hash_;
-    StringInfoData part_;
-    exec::Spool full_parts_;
+    pg::Columns columns_; // of the versions in edits_
+    pg::Vec<int> key_columns_;
+    std::optional<VersionPacker> pack_;
+    Parts marks_;
+    Parts edits_;
+    Parts ids_;
 };
 
 } // namespace scd2::runlog

@@ -48,6 +48,21 @@ void check_combination(const Options &options, const pg::NamedArguments &argumen
     if (options.on_new_column == OnNewColumn::fill && (options.delete_scope || is_log))
         refuse_option("on_new_column => 'fill' needs a complete extract",
                       "With delete_scope or on_duplicate => 'sequence', use on_new_column => 'version'.");
+    if (options.extracted_at &&
+        (is_log || options.dry_run || (options.as_of && !arguments.flag("one_extract"))))
+        refuse_option(psprintf("extracted_at cannot be combined with %s", is_log
+                                                                              ? "on_duplicate => 'sequence'"
+                                                                          : options.dry_run ? "dry_run"
+                                                                                            : "as_of"),
+                      options.dry_run ? "To preview the load, make it in a transaction and roll back."
+                                      : "Leave one of them out.");
+    if (options.backfill && !is_log) {
+        if (!options.as_of && !options.extracted_at)
+            refuse_option("backfill needs the time of the extract", "Give as_of or extracted_at.");
+        if (options.hard_deletes == HardDeletes::ignore || options.delete_scope)
+            refuse_option("backfill needs whole extracts, in which a missing key is a deleted one",
+                          "Give hard_deletes => 'invalidate' or 'new_record', and no delete_scope.");
+    }
     if (options.delete_scope && (options.hard_deletes == HardDeletes::ignore || is_log))
         warn_unused("delete_scope",
                     "It limits the deletion of missing keys, which needs hard_deletes and no sequence.");
@@ -96,6 +111,8 @@ Options read_options(const pg::NamedArguments &arguments) {
         .first_valid_from = arguments.text("first_valid_from"),
         .max_future = read_max_future(arguments.value("max_future", INTERVALOID)),
         .as_of = arguments.text("as_of"),
+        .backfill = arguments.flag("backfill"),
+        .extracted_at = arguments.text("extracted_at"),
         .max_delete_ratio = read_ratio(arguments, "max_delete_ratio").value_or(0.5),
         .max_change_ratio = read_ratio(arguments, "max_change_ratio"),
         .dry_run = arguments.flag("dry_run"),

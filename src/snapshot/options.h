@@ -32,6 +32,8 @@ struct Options {
     const char *first_valid_from;
     Interval *max_future;
     const char *as_of;
+    bool backfill;
+    const char *extracted_at;
 
     double max_delete_ratio;
     std::optional<double> max_change_ratio;

@@ -92,17 +92,24 @@ const char *read_delete_scope(const Plan &plan, const char *text) {
     return pg::parse_predicate(text, columns, plan.alias(), "delete_scope").sql;
 }
 
-TimestampTz read_as_of(const Plan &plan, const char *text, TimestampTz believable_until) {
+TimestampTz read_as_of(const Plan &plan, const Options &options, TimestampTz believable_until) {
     pg::TimeScale instants{TIMESTAMPTZOID, plan.history().scale.zone};
-    TimestampTz as_of = instants.parse(text, "as_of");
+    TimestampTz as_of = instants.parse(options.as_of, "as_of");
     if (TIMESTAMP_NOT_FINITE(as_of))
         refuse_option("as_of must be finite", "To backdate first versions, give first_valid_from.");
-    if (std::optional<TimestampTz> last = plan.target.memory.observed_at; last && as_of < *last)
+    if (std::optional<TimestampTz> last = plan.target.memory.observed_at;
+        last && as_of < *last && (!options.backfill || plan.rules.is_log()))
         ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
                 errmsg("as_of %s is earlier than the latest snapshot of %s", instants.text(as_of),
                        plan.history().sql),
                 errdetail("That was at %s.", instants.text(*last)),
-                errhint("Load extracts oldest first. One that turned up late needs a backfill."));
+                errhint("Load extracts oldest first. For one that turned up late, pass backfill => true."));
+    if (options.backfill && plan.history().scale.from_instant(as_of) < plan.rules.pruned_until)
+        ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+                errmsg("as_of %s lies in the time that was pruned from %s", instants.text(as_of),
+                       plan.history().sql),
+                errhint("Leave out the extracts from before %s.",
+                        plan.history().scale.text(plan.rules.pruned_until)));
     if (as_of > believable_until)
         ereport(WARNING, errmsg("as_of %s is in the future", instants.text(as_of)),
                 errhint("If that is a mistake, give this run's run_id to scd2_undo()."));
@@ -141,6 +148,13 @@ void Plan::refuse_null_updated_at(pg::Values key_parts) const {
             errhint("Use an expression that is never NULL, such as coalesce(updated_at, created_at)."));
 }
 
+pg::Column Plan::column_of(const Selected &output) const {
+    pg::Column column = output.column;
+    if (output.position < columns.size())
+        column.type = getBaseType(columns[output.position].type);
+    return column;
+}
+
 bool Plan::tracks_added_column() const {
     for (const pg::Expression &expression : tracked)
         for (int column : expression.columns_used())
@@ -157,6 +171,12 @@ Plan make_plan(const Options &options, const Source &source, const Target &targe
     plan.rules = {options.strategy, options.hard_deletes, options.on_duplicate};
     plan.rules.dated = source.updated_at.has_value();
     plan.clock_repeats = source.updated_at && target.history.scale.can_repeat(source.updated_at->column.type);
+    plan.rules.pruned_until = target.memory.pruned_until.value_or(minus_infinity);
+    // All events from the second time round of an hour share one time, and only their instants order them.
+    if (plan.clock_repeats && plan.rules.is_log()) {
+        plan.source.order_by = {*source.updated_at};
+        plan.source.order_by.append(source.order_by);
+    }
     choose_columns(plan, options);
     if (options.delete_scope)
         plan.delete_scope_sql = read_delete_scope(plan, options.delete_scope);
@@ -171,11 +191,11 @@ Plan make_plan(const Options &options, const Source &source, const Target &targe
     return plan;
 }
 
-TimestampTz set_run_time(Plan &plan, const Options &options, TimestampTz clock) {
+void set_run_time(Plan &plan, const Options &options, TimestampTz clock) {
     plan.run_time_is_clock = !options.as_of;
     const table::History &history = plan.history();
     TimestampTz believable = believable_until(clock, options.max_future);
-    TimestampTz run_at = options.as_of ? read_as_of(plan, options.as_of, believable) : clock;
+    TimestampTz run_at = options.as_of ? read_as_of(plan, options, believable) : clock;
 
     Rules &rules = plan.rules;
     rules.run_time =
@@ -188,7 +208,10 @@ TimestampTz set_run_time(Plan &plan, const Options &options, TimestampTz clock) 
     if (history.open_end && *history.open_end <= std::max(rules.run_time, history.scale.from_instant(clock)))
         refuse_option(psprintf("valid_to_current %s is not in the future", history.layout.valid_to_current),
                       "Use a time that no version will reach, such as 9999-12-31 or infinity.");
-    return run_at;
+    plan.run_at = run_at;
+    const std::optional<TimestampTz> observed = plan.target.memory.observed_at;
+    plan.backfills =
+        options.backfill && !rules.is_log() && !plan.target.created && (!observed || run_at < *observed);
 }
 
 } // namespace scd2::snapshot

@@ -22,12 +22,20 @@ struct Plan {
     // These are complete only after set_run_time().
     Rules rules;
     bool run_time_is_clock = false;
+    TimestampTz run_at = 0; // the run time as an instant
+    bool backfills = false; // it is not known to be the latest
+
+    runlog::EventMemory events; // as they are for this run
+    bool remembers_events = false;
+    bool has_events = false; // from earlier runs
 
     const table::History &history() const { return target.history; }
     const table::Key &key() const { return target.key; }
     // Whether the table is new, and each source row becomes a version whatever the other rows are.
     bool loads_row_by_row() const;
     [[noreturn]] void refuse_null_updated_at(pg::Values key_parts) const;
+    // The type in which a source row delivers the output.
+    pg::Column column_of(const Selected &output) const;
     bool tracks_added_column() const;
     // The delete scope's name for the history table.
     const char *alias() const { return source.alias; }
@@ -35,7 +43,7 @@ struct Plan {
 
 Plan make_plan(const Options &options, const Source &source, const Target &target);
 
-// The clock must have been read once all locks were held. Returns the run time as an instant.
-TimestampTz set_run_time(Plan &plan, const Options &options, TimestampTz clock);
+// The clock must have been read once all locks were held.
+void set_run_time(Plan &plan, const Options &options, TimestampTz clock);
 
 } // namespace scd2::snapshot

@@ -1,4 +1,5 @@
 #include "snapshot/outcome.h"
+#include "table/adopt.h"
 
 namespace scd2::snapshot {
 namespace {
@@ -70,8 +71,9 @@ void report(const Plan &plan, const Outcome &outcome, const Guards &guards, runl
                        static_cast<long long>(outcome.future_rows)),
                 errdetail("One has key %s.", outcome.first_future_key));
     }
-    // A log that is read again is mostly stale by design.
-    if (outcome.counts.stale + outcome.fallen_rows > 0 && !plan.rules.is_log())
+    if (outcome.counts.late > 0)
+        run.alerts.push("late_rows");
+    if (outcome.counts.stale + outcome.fallen_rows > 0)
         run.alerts.push("stale_rows");
     if (guards.passed_small_deletion)
         run.alerts.push("unusual_deletes");
@@ -89,10 +91,19 @@ void report(const Plan &plan, const Outcome &outcome, const Guards &guards, runl
 runlog::Memory memory_after(const Plan &plan, const Outcome &outcome, const runlog::Run &run) {
     runlog::Memory memory = plan.target.memory;
     if (outcome.counts.wrote())
-        memory.written_at = run.run_at;
-    memory.source_columns = pg::names_of(plan.columns);
-    memory.source_origins = plan.source.origins;
+        memory.written_at = std::max(memory.written_at, std::optional(run.run_at));
+    // An old extract says nothing of the columns that the source has now.
+    if (!plan.backfills || memory.source_columns.empty()) {
+        memory.source_columns = pg::names_of(plan.columns);
+        memory.source_origins = plan.source.origins;
+    }
     memory.observed_at = std::max(memory.observed_at, std::optional(run.run_at));
+    if (!memory.observed_since)
+        memory.observed_since = plan.target.created ? DT_NOBEGIN
+                                : plan.backfills    ? std::max(run.started_at, *memory.observed_at)
+                                                    : run.run_at;
+    memory.events = plan.events;
+    memory.events.had_rows = plan.remembers_events && table::has_rows(plan.history());
     // An empty source shows nothing about its keys.
     const bool unproven = plan.target.key_may_drift && outcome.impact.source_rows == 0;
     memory.key_types = unproven ? runlog::unproven_key : plan.target.key_types;

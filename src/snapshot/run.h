@@ -2,7 +2,7 @@
 #pragma once
 
 #include "pg/progress.h"
-#include "snapshot/find/source_rows.h"
+#include "snapshot/find/candidates.h"
 #include "snapshot/outcome.h"
 #include "snapshot/queries.h"
 #include "snapshot/tracked.h"
@@ -23,14 +23,16 @@ public:
     std::optional<int64> finish(TimestampTz clock, const Feed *feed = nullptr);
 
     const Options &options() const { return options_; }
-
     const Plan &plan() const { return plan_; }
     int64 call_hash() const { return hash_of_call(plan_, options_); }
 
     runlog::Run record;
+    exec::Spool *extract = nullptr; // the rows to take for the source's
 
 private:
     Outcome feed_or_compare(const Feed *feed);
+    TransactionId decide_and_write(Candidates &candidates, store::Edits &edits, Outcome &outcome,
+                                   pg::Progress &progress);
     void compare_and_write(SourceRows &source, Outcome &outcome, pg::Progress &progress);
 
     const Options options_;

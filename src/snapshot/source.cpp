@@ -170,6 +170,22 @@ pg::Select describe(const char *text, Source &source) {
     return everything;
 }
 
+// A column that holds it is not stored, so it moves behind the others.
+void add_extracted_at(Source &source, const char *text) {
+    Selected &time = source.extracted_at.emplace(add_time(source, text, "extracted_at"));
+    if (time.position >= source.columns.size())
+        return;
+    auto move_to_end = [&](auto &list) {
+        std::rotate(&list[time.position], &list[time.position] + 1, list.end());
+    };
+    move_to_end(source.columns);
+    move_to_end(source.origins);
+    move_to_end(source.outputs);
+    source.columns.pop();
+    source.origins.pop();
+    time.position = source.columns.size();
+}
+
 void exclude_columns(Source &source, const char *list) {
     source.excluded = parse_excluded(list, source.columns);
     const pg::Columns columns = std::exchange(source.columns, {});
@@ -246,6 +262,8 @@ Source open_source(const Options &options) {
     check_columns(source.columns);
     source.outputs = pg::names_of(source.columns).map(quote_identifier);
 
+    if (options.extracted_at)
+        add_extracted_at(source, options.extracted_at);
     add_updated_at(source, options);
     if (options.deleted_when)
         source.deleted_when = add_output(

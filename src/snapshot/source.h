@@ -25,6 +25,7 @@ struct Source {
     std::optional<Selected> updated_at;
     std::optional<Selected> deleted_when;
     std::optional<Selected> first_valid_from;
+    std::optional<Selected> extracted_at;
     pg::Vec<Selected> order_by;
 
     pg::Strings outputs; // the select list

@@ -19,7 +19,7 @@ void check_all_written(const table::History &history, int64 written, int64 wante
 }
 
 pg::Strings inserted_names(const Edits &edits) {
-    return pg::names_of(inserted_columns(edits.history, edits.columns));
+    return pg::names_of(inserted_columns(edits.history, edits.shape));
 }
 
 TransactionId with_heap_writer(const Edits &edits, pg::Callback<void(exec::HeapWriter &)> body) {
@@ -126,7 +126,7 @@ bool can_write_heap(const Edits &edits) {
 }
 
 TransactionId apply(Edits &edits, pg::Progress &progress) {
-    if (edits.removed + edits.changed + edits.inserted == 0)
+    if (edits.dry_run || edits.removed + edits.changed + edits.inserted == 0)
         return InvalidTransactionId;
     progress.begin("closing versions");
     if (edits.history.distribution)

@@ -1,7 +1,12 @@
 #include "store/edits.h"
 
 #include "store/budget.h"
+#include "store/key_list.h"
 #include "table/adopt.h"
+
+extern "C" {
+#include "utils/datum.h"
+}
 
 namespace scd2::store {
 namespace {
@@ -16,33 +21,37 @@ Oid time_type(const table::History &history, Meta meta) {
     return history.column(meta)->type == TIMESTAMPTZOID ? TIMESTAMPTZOID : TIMESTAMPOID;
 }
 
+bool identical(NullableDatum a, NullableDatum b, bool by_value = false, int length = -1) {
+    return a.isnull || b.isnull ? a.isnull == b.isnull
+                                : a.value == b.value || datum_image_eq(a.value, b.value, by_value, length);
+}
+
 } // namespace
 
-pg::Columns inserted_columns(const table::History &history, const pg::Columns &columns) {
+pg::Columns inserted_columns(const table::History &history, const Shape &shape) {
     pg::Columns all;
-    all.append(columns);
+    for (int i = 0; i < shape.inserted; i++)
+        all.push(shape.columns[i]);
     all.append(table::meta_columns(history, history.column(Meta::is_deleted)));
     return all;
 }
 
-Edits::Edits(const table::History &history, const table::Key &key, const pg::Columns &columns, Shards shards,
+Edits::Edits(const table::History &history, const table::Key &key, const Shape &shape, Shards shards,
              bool dry_run)
-    : history(history), key(key), columns(columns),
+    : history(history), key(key), shape(shape), dry_run(dry_run),
       names_by_key(shards == Shards::unlocked && history.distribution),
       removals(name_fields(), list_kilobytes()), ends(end_fields(), 2, sort_kilobytes()),
       changes(change_fields(), list_kilobytes()),
-      inserts(inserted_columns(history, columns), inserts_kilobytes()), dry_run_(dry_run),
-      name_width_(name_fields().size()),
+      inserts(inserted_columns(history, shape), inserts_kilobytes()), name_width_(name_fields().size()),
       id_of_(key.values(), history.scale.type, history.layout.ids_reserved_until),
-      assigned_columns_(pg::allocate<bool>(columns.size())) {}
+      assigned_columns_(pg::allocate<bool>(shape.columns.size())) {}
 
 pg::Columns Edits::name_fields() const {
     pg::Columns fields{{"partition", OIDOID}, {"tid", TIDOID}};
     if (!names_by_key)
         return fields;
-    fields.append({{"old_id", TEXTOID}, {"old_start", history.scale.type}});
-    for (int i = 0; i < key.size(); i++)
-        fields.push(key.parts[i].value).name = psprintf("part%d", i);
+    fields.append({{"old_id", TEXTOID}, {"old_start", history.scale.type}, {"old_end", history.scale.type}});
+    fields.append(key_fields(key));
     return fields;
 }
 
@@ -58,8 +67,8 @@ pg::Columns Edits::change_fields() const {
         fields.push({table::MetaNames()[meta],
                      meta == Meta::scd_id || meta == Meta::is_deleted ? TEXTOID : time_type(history, meta)});
     fields.append({{"sets_end", BOOLOID}, {"sets_values", BOOLOID}});
-    for (int i = 0; i < columns.size(); i++)
-        fields.push(columns[i]).name = psprintf("value%d", i);
+    for (int i = 0; i < shape.columns.size(); i++)
+        fields.push(shape.columns[i]).name = psprintf("value%d", i);
     return fields;
 }
 
@@ -68,6 +77,7 @@ pg::Values Edits::put_name(pg::Values edit, const Version &stored) const {
     if (names_by_key) {
         edit.set(2, stored.id);
         edit.set(3, pg::nullable(stored.period.start));
+        edit.set(4, {Int64GetDatum(stored.period.end), stored.period.open});
         edit.from(first_key_field).assign(stored.key, key.size());
     }
     return edit.from(name_width_);
@@ -84,18 +94,23 @@ NullableDatum Edits::time_field(Meta meta, std::optional<Time> time) const {
 
 void Edits::remove(const Version &stored) {
     removed++;
-    if (dry_run_)
+    if (dry_run)
         return;
+    if (journal)
+        journal->add_id(stored.id, true);
     put_name(removals.blank(), stored);
     removals.add(removals.blank());
 }
 
 void Edits::change(const Version &stored, const Change &change) {
     changed++;
-    if (dry_run_)
+    if (dry_run)
         return;
-    if (change.end && !change.start && !change.updated_at && !change.id && !change.tombstone &&
-        !change.values) {
+    if (journal)
+        journal->add_id(stored.id, change.id.has_value());
+    if (journal && change.id)
+        journal->add_id(pg::present(*change.id), false);
+    if (change.end && !change.sets_more_than_end()) {
         put_name(ends.blank(), stored).set(0, time_field(Meta::valid_to, change.end));
         return ends.add(ends.blank());
     }
@@ -117,9 +132,9 @@ void Edits::change(const Version &stored, const Change &change) {
     fields.set(sets_end_field, pg::present(BoolGetDatum(change.end.has_value())));
     fields.set(sets_values_field, pg::present(BoolGetDatum(!!change.values)));
     if (change.values)
-        fields.from(values_field).assign(change.values, columns.size());
+        fields.from(values_field).assign(change.values, shape.columns.size());
     if (change.values && change.columns.empty())
-        std::fill_n(assigned_columns_, columns.size(), true);
+        std::fill_n(assigned_columns_, shape.columns.size(), true);
     for (int column : change.columns)
         assigned_columns_[column] = true;
     changes.add(changes.blank());
@@ -136,22 +151,25 @@ pg::Strings Edits::assignments() const {
         return assignment(history.layout.meta[meta],
                           meta == Meta::valid_to ? "e.sets_end" : psprintf("e.%s IS NOT NULL", field), field);
     });
-    for (int i = 0; i < columns.size(); i++)
+    for (int i = 0; i < shape.columns.size(); i++)
         // A version keeps its key, and the column that picks its shard cannot be assigned to.
         if (assigned_columns_[i] &&
-            !(history.distribution && pg::same(history.distribution->column, columns[i].name)))
-            all.push(assignment(columns[i].name, "e.sets_values", psprintf("value%d", i)));
+            !(history.distribution && pg::same(history.distribution->column, shape.columns[i].name)))
+            all.push(assignment(shape.columns[i].name, "e.sets_values", psprintf("value%d", i)));
     return all;
 }
 
 void Edits::insert(const Version &version) {
     inserted++;
-    if (dry_run_)
+    if (dry_run)
         return;
     const pg::Values row = inserts.blank();
-    row.assign(version.values, columns.size());
-    int field = columns.size();
-    row.set(field++, version.id.isnull ? pg::present(id_of_(version.key, version.period.start)) : version.id);
+    row.assign(version.values, shape.inserted);
+    const NullableDatum id = version.id.isnull ? pg::present(usual_id(version)) : version.id;
+    if (journal)
+        journal->add_id(id, false);
+    int field = shape.inserted;
+    row.set(field++, id);
     row.set(field++, pg::nullable(version.updated_at));
     row.set(field++, pg::nullable(version.period.start));
     row.set(field++, pg::nullable(version.period.open ? history.open_end : version.period.end));
@@ -161,6 +179,38 @@ void Edits::insert(const Version &version) {
         insert_through->insert(inserts.blank());
     else
         inserts.add(inserts.blank());
+}
+
+pg::Vec<int> Edits::differing_columns(const Version &a, const Version &b) const {
+    pg::Vec<int> columns;
+    for (int i = 0; a.values.datums != b.values.datums && i < shape.columns.size(); i++)
+        if (!identical(a.values[i], b.values[i], TupleDescAttr(types_, i)->attbyval,
+                       TupleDescAttr(types_, i)->attlen))
+            columns.push(i);
+    return columns;
+}
+
+bool Edits::differ(const Version &a, const Version &b) const {
+    return a.tombstone != b.tombstone || a.updated_at != b.updated_at || !identical(a.id, b.id) ||
+           !differing_columns(a, b).empty();
+}
+
+void Edits::put(const Version &version, const std::optional<Version> &row) {
+    if (!row)
+        return insert(version);
+    auto if_other = [](auto value, auto old) { return value == old ? std::nullopt : std::optional(value); };
+    const pg::Vec<int> columns = differing_columns(version, *row);
+    const Change difference{
+        .end = if_other(version.period.end, row->period.end),
+        .start = if_other(version.period.start, row->period.start),
+        .updated_at = version.updated_at == row->updated_at ? std::nullopt : version.updated_at,
+        .id = version.id.isnull || identical(version.id, row->id) ? std::nullopt
+                                                                  : std::optional(version.id.value),
+        .tombstone = if_other(version.tombstone, row->tombstone),
+        .values = columns.empty() ? pg::Values() : version.values,
+        .columns = columns};
+    if (difference.end || difference.sets_more_than_end())
+        change(*row, difference);
 }
 
 void Edits::end() {

@@ -15,7 +15,9 @@ public:
     Reader(const table::History &history, const table::Key &key, const pg::Columns &columns);
 
     const pg::Strings &names() const { return names_; }
-    const char *list_sql() const { return pg::join(names_.map(quote_identifier)); }
+    const char *list_sql(const char *alias = nullptr) const {
+        return pg::join(names_.map([&](const char *name) { return pg::column_sql(alias, name); }));
+    }
     // Null if the rows of `table`, which is a FROM clause's contents, cannot be read in place.
     exec::HeapScan *heap(const char *table) const;
 

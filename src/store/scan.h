@@ -22,11 +22,17 @@ public:
         const KeySet *keys = nullptr; // null for all
         bool addresses = false;
         pg::Columns columns = {};
+        const char *table = nullptr; // in place of its name
+        bool in_key_order = true;    // otherwise in that of Key::sortable()
+        // Adds versions that are not stored, to be handed over among the others. It is called before `keys`
+        // is used.
+        const pg::Callback<void(VersionSort &)> *more = nullptr;
     };
+    VersionSort sort(const Wanted &wanted);
     // In order of key, start and end. The handler also hears whether a version is its key's last.
     void each_version(const Wanted &wanted, pg::Callback<void(const Version &, bool last)> handler);
     // The same, with all of a key's versions in memory at once.
-    void each_key(const Wanted &wanted, pg::Callback<void(std::span<Version>)> handler);
+    void each_key(const Wanted &wanted, pg::Callback<void(const pg::Vec<Version> &)> handler);
 
     const table::History &history;
     const table::Key &key;
@@ -34,7 +40,8 @@ public:
     pg::Progress progress;
 
 private:
-    void read(Reader &reader, bool addresses, pg::Callback<void(exec::Row &, const Address &)> handler);
+    void read(Reader &reader, const char *table, bool addresses,
+              pg::Callback<void(exec::Row &, const Address &)> handler);
     void in_order(const Wanted &wanted, pg::Callback<void(VersionSort &)> take_some);
 };
 

@@ -34,6 +34,9 @@ struct Version {
     Address address{};
     pg::Values key;    // equal keys may be spelled differently
     pg::Values values; // of the columns that were read
+
+    // For one that was read with its address.
+    bool is_stored() const { return ItemPointerIsValid(&address.row); }
 };
 
 } // namespace scd2::store

@@ -57,4 +57,13 @@ Version VersionSort::take() {
     return version;
 }
 
+pg::Vec<Version> VersionSort::take_key() {
+    pg::Vec<Version> versions;
+    do {
+        CHECK_FOR_INTERRUPTS();
+        versions.push(take());
+    } while (compare(versions[0].key) == 0);
+    return versions;
+}
+
 } // namespace scd2::store

@@ -28,6 +28,9 @@ public:
     void skip() { sorter_.advance(); }
     // Copies the next version into the current memory context.
     Version take();
+    // The same for all versions of the next key, or of this key if it is the next.
+    pg::Vec<Version> take_key();
+    pg::Vec<Version> take_key(pg::Values key) { return compare(key) == 0 ? take_key() : pg::Vec<Version>(); }
 
 private:
     // These follow the key.

@@ -98,8 +98,9 @@ Oid create_table(const RangeVar *name, const History &history) {
     return RangeVarGetRelid(name, AccessExclusiveLock, false);
 }
 
-bool has_rows(const History &history) {
-    return pg::run(psprintf("SELECT FROM %s LIMIT 1", history.sql)).count > 0;
+bool has_rows(const History &history, int64 more_than) {
+    return pg::run(psprintf("SELECT FROM %s OFFSET " INT64_FORMAT " LIMIT 1", history.sql, more_than)).count >
+           0;
 }
 
 // IS NOT NULL would look inside a row.

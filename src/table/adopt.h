@@ -14,7 +14,7 @@ Oid find_namesake(const RangeVar *name);
 // Creates an empty table with history.all_columns, and its schema if need be.
 Oid create_table(const RangeVar *name, const History &history);
 
-bool has_rows(const History &history);
+bool has_rows(const History &history, int64 more_than = 0);
 
 // Whether the column is not NULL in some row of `from`, which is a FROM clause's contents.
 bool has_values(const char *from, const char *column);

@@ -143,9 +143,14 @@ void drop_indexes(const History &history, const Key &key) {
         pg::run(psprintf("DROP INDEX %s", pg::relation_sql(index)));
 }
 
+bool has_lookup_index(const History &history, const Key &key) {
+    return key.indexable && OidIsValid(find_index(history.relid, key, [&](Relation index) {
+               return serves_lookups(history, key, index);
+           }));
+}
+
 void ensure_lookup_index(const History &history, const Key &key) {
-    auto fits = [&](Relation index) { return serves_lookups(history, key, index); };
-    if (key.indexable && !OidIsValid(find_index(history.relid, key, fits)))
+    if (key.indexable && !has_lookup_index(history, key))
         key.for_definition([&] {
             pg::run(pg::fill("CREATE INDEX ON {table} ({key}, {valid_from})",
                              {{"table", history.sql},

@@ -17,7 +17,8 @@ struct OpenIndex {
 // Several open versions of a key raise 23505. Returns the indexes that there are.
 pg::Vec<OpenIndex> ensure_open_indexes(const History &history, const Key &key);
 
-// Creates the index on the key and dbt_valid_from, unless there is one.
+// The index on the key and dbt_valid_from. The second creates it, unless there is one.
+bool has_lookup_index(const History &history, const Key &key);
 void ensure_lookup_index(const History &history, const Key &key);
 
 // These make way for another layout. The second also drops the lookup index, unless it does more than that.

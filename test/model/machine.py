@@ -85,6 +85,7 @@ class Machine(RuleBasedStateMachine):
         self.sessions, self.conn, self.tally = sessions, sessions.main, sessions.tally
         self.history = None
         self._runs_that_wrote = 0
+        self.spliced = set()
         self.session_zone = "UTC"
         for conn in (sessions.other, sessions.main):
             conn.rollback()
@@ -252,12 +253,14 @@ class Machine(RuleBasedStateMachine):
 
         self.sessions.warnings.clear()
         # Only a refusal gets a savepoint, so that runs in a top-level transaction are tested too.
-        protect = self.in_transaction() and predict(began).refusals
+        foreseen = predict(began)
+        refusals = {"23505", "55000"} if foreseen.splices else foreseen.refusals
+        protect = self.in_transaction() and refusals
         try:
             with self.conn.transaction() if protect else nullcontext():
                 result = server.call_snapshot(self.conn, "snap", call)
         except psycopg.Error as error:
-            assert error.sqlstate in predict(began).refusals, f"{error.sqlstate}: {error}"
+            assert error.sqlstate in refusals, f"{error.sqlstate}: {error}"
             self.tally.update(["runs", f"refused {error.sqlstate}"])
             self.check_table()
             return None
@@ -269,6 +272,8 @@ class Machine(RuleBasedStateMachine):
         elif expected.history:
             assert result.run_at == expected.history.scale.instant(call.as_of)
         self.history = expected.history
+        if expected.splices:
+            return self._accept_splice(call, result, before)
         actual = self.check_table()
         assert {name: getattr(result, name) for name in COUNTS} == expected.counts
         assert result.created == (before is None)
@@ -280,6 +285,20 @@ class Machine(RuleBasedStateMachine):
                 self.target_created()
             else:
                 invariants.check_run(before, actual, source, call)
+        return result
+
+    def _accept_splice(self, call, result, before):
+        if not call.dry_run:
+            self.reread_history()
+            wrote = result.late or any(getattr(result, name) for name in WRITES)
+            self.history = replace(
+                self.history,
+                written_at=result.run_at if wrote else before.written_at,
+                events=replace(self.history.events, had_rows=bool(self.history.versions)),
+            )
+            self.spliced.add(result.run_id)
+        self.check_table()
+        self.tally.update(["runs", "runs that splice"])
         return result
 
     def _count_finder(self, run_id):

@@ -71,6 +71,16 @@ class Version:
 
 
 @dataclass(frozen=True)
+class Events:
+    """What is remembered of a log, or of the rows that deleted keys: each a key, a time and a rank."""
+
+    kind: tuple | None = None
+    known: frozenset = frozenset()
+    inherited_until: datetime | None = None
+    had_rows: bool = False
+
+
+@dataclass(frozen=True)
 class History:
     """A history table. Times are on its scale, and an open version ends at None whatever the layout."""
 
@@ -84,6 +94,8 @@ class History:
     written_at: datetime | None = None
     observed_at: datetime | None = None
     ids_reserved_until: datetime | None = None
+    pruned_until: datetime | None = None
+    events: Events = field(default_factory=Events)
 
     def key_of(self, row):
         return tuple(evaluate(part, row) for part in self.key)
@@ -91,12 +103,17 @@ class History:
 
 @dataclass(frozen=True)
 class Outcome:
-    """`refusals` has the SQLSTATE of each cause that applies. The extension may name any one of them."""
+    """`refusals` has the SQLSTATE of each cause that applies. The extension may name any one of them.
+
+    With `splices`, a log has late events, and the versions and counts are not predicted. test_late_model.py has
+    the oracle for those.
+    """
 
     history: History | None
     refusals: set[str]
     counts: dict[str, int] | None = None
     warns_of_guard: bool = False
+    splices: bool = False
 
 
 def new_history(call, source, session_zone):
@@ -109,6 +126,8 @@ def snapshot(history, source, call, clock, session_zone):
     """The outcome of a call at `clock`. `history` is None if the table does not exist."""
     run = Run(history or new_history(call, source, session_zone), source, call, clock)
     after = None if run.refusals else run.apply()
+    if run.splices and not run.refusals:
+        return Outcome(history if call.dry_run else after, set(), splices=True)
     guard = run.refusals & {"23000"} if call.force or call.dry_run else set()
     if run.refusals - guard:
         return Outcome(history, run.refusals - guard)
@@ -141,6 +160,22 @@ class Run:
         }
         self.types = history.types | {name: self._stored_type(name) for name in source.types}
         self._check_call()
+        self.splices = False
+        self.events = self._recall()
+
+    def _recall(self):
+        call, history = self.call, self.history
+        is_log = call.on_duplicate == "sequence"
+        self.remembers = is_log or (call.on_duplicate == "latest" and call.dated_by and call.deleted_when)
+        kind = (is_log, bool(call.order_by), self.types.get("id") == "numeric" and "id" in history.key)
+        emptied = history.events.had_rows and not history.versions
+        if not self.remembers or (history.events.kind == kind and not emptied):
+            return history.events
+        times = [v.valid_to or v.valid_from for life in history.versions.values() for v in life]
+        return Events(kind, inherited_until=max(times, default=None) if is_log else None)
+
+    def event(self, row):
+        return self.history.key_of(row), self.updated_at(row), self._rank(row)
 
     def _refuse_if(self, condition, sqlstate):
         if condition:
@@ -189,31 +224,48 @@ class Run:
         for key in missing:
             lives[key].delete(None)
 
+        known = defaultdict(list)
+        for key, time, rank in self.events.known if self.remembers else ():
+            known[key].append((time, rank))
+        remembered = set()
         updated_keys = 0
         for key, rows in arrivals.items():
             life = lives.setdefault(key, Life(self, ()))
+            life.known = known[key]
             updated_before = self.counts["updated"]
             if call.on_duplicate == "sequence":
-                life.replay([self._winner(tied) for tied in self._by_time(life.pass_over_delivered(rows))])
+                new = [row for row in rows if self.event(row) not in self.events.known]
+                remembered.update(map(self.event, new))
+                self.counts["unchanged"] += len(rows) - len(new)
+                self.splices |= any(life.is_late(self.updated_at(row)) for row in new)
+                life.replay([] if self.splices else self._by_time(new))
             elif call.on_duplicate == "latest":
-                life.see(self._winner(self._by_time(rows)[-1]))
+                winner = self._winner(self._by_time(rows)[-1])
+                life.see(winner)
+                if self.remembers and self.is_deletion(winner) and self.updated_at(winner):
+                    remembered.add(self.event(winner))
             else:
                 self._refuse_if(len(rows) > 1, "23505")
                 life.see(rows[0])
             updated_keys += self.counts["updated"] > updated_before
+        if self.splices:
+            self.refusals -= {"23505", "55000"}
 
         flagged = [key for key in live if key in arrivals and not lives[key].live]
         if call.on_duplicate != "sequence":
             self._guard(len(missing + flagged), len({*in_scope, *flagged}), call.max_delete_ratio)
-        self._guard(updated_keys, len(live), call.max_change_ratio)
+        self._guard(0 if self.splices else updated_keys, len(live), call.max_change_ratio)
         self._refuse_if(missing and not arrivals and call.max_delete_ratio < 1, "23000")
 
         wrote = any(self.counts[name] for name in WRITES)
+        versions = {key: tuple(life.versions) for key, life in lives.items() if life.versions}
+        had_rows = bool(self.remembers and versions)
         return replace(
             self.history,
+            events=replace(self.events, known=self.events.known | remembered, had_rows=had_rows),
             types=self.types,
             has_tombstones=self.history.has_tombstones or call.hard_deletes == "new_record",
-            versions={key: tuple(life.versions) for key, life in lives.items() if life.versions},
+            versions=versions,
             written_at=self.instant if wrote else self.history.written_at,
             observed_at=max(self.instant, self.history.observed_at or self.instant),
         )
@@ -233,13 +285,13 @@ class Run:
 
         return [list(tied) for _, tied in groupby(sorted(rows, key=time), time)]
 
-    def _winner(self, rows):
-        def rank(row):
-            position = row[self.call.order_by] if self.call.order_by else None
-            return (position is not None, position)
+    def _rank(self, row):
+        position = row[self.call.order_by] if self.call.order_by else None
+        return (position is not None, position)
 
-        last = max(map(rank, rows))
-        winner, *rivals = (row for row in rows if rank(row) == last)
+    def _winner(self, rows):
+        last = max(map(self._rank, rows))
+        winner, *rivals = (row for row in rows if self._rank(row) == last)
         self._refuse_if(any(rival != winner for rival in rivals), "23505")
         return winner
 
@@ -253,6 +305,7 @@ class Life:
         self.stored = [replace(v, values=v.values | blank) for v in versions] if blank else list(versions)
         self.versions = list(self.stored)
         self.last_event = None
+        self.known = []
 
     @property
     def live(self):
@@ -263,50 +316,28 @@ class Life:
         """`row` is the key's present state."""
         live, moment = self.live, self.run.updated_at(row)
         by_time = live and moment and self.call.strategy == "timestamp"
-        if by_time and moment < live.updated_at <= self.run.horizon:
+        event = self.run.event(row)[1:]
+        deleted_later = moment and any(
+            other > event and (other[0] <= self.run.horizon or other[0] == moment) for other in self.known
+        )
+        revives = not live and not self.run.is_deletion(row)
+        if (by_time and moment < live.updated_at <= self.run.horizon) or (revives and deleted_later):
             self.run.counts["stale"] += 1
         else:
             self._take(row, moved=by_time and moment != live.updated_at)
 
-    def pass_over_delivered(self, rows):
-        """Counts the events up to the open version's own, and returns the others."""
-        last = self.stored[-1] if self.stored else None
-        if not last or last.valid_to or last.updated_at > self.run.horizon:
-            return rows
-        self.last_event = last.updated_at
-        moments = [self.run.updated_at(row) for row in rows]
-        self.run.counts["stale"] += sum(moment < last.updated_at for moment in moments)
-        self.run.counts["unchanged"] += moments.count(last.updated_at)
-        return [row for row, moment in zip(rows, moments, strict=True) if moment > last.updated_at]
+    def is_late(self, moment):
+        horizon = self.run.horizon
+        times = [time for v in self.stored for time in (v.valid_from, v.valid_to, v.updated_at) if time]
+        times += [time for time, _ in self.known]
+        return moment in times if moment > horizon else any(moment <= time <= horizon for time in times)
 
-    def replay(self, events):
-        caught_up = False
-        for row in events:
-            moment = self.run.updated_at(row)
-            mistyped = moment > self.run.horizon
-            reached = self._reached(row, mistyped) if mistyped or not caught_up else None
-            self.last_event = self.last_event if mistyped else moment
-            if reached and moment <= reached:
-                self.run.counts["stale" if moment < reached else "unchanged"] += 1
-                continue
-            caught_up = True
-            self._take(row, moved=mistyped or self.call.strategy == "timestamp")
-
-    def _reached(self, row, mistyped):
-        """How far earlier runs had read the log. Mistyped events are followed apart from the others."""
-        stored = self.stored
-        far = [v.updated_at for v in stored if v.updated_at > self.run.horizon]
-        near = [v.updated_at for v in stored if v.updated_at <= self.run.horizon]
-        if mistyped or not stored:
-            return max(far, default=None)
-        last = stored[-1]
-        if last.valid_to:
-            return max([last.valid_to, *near])
-        if last.updated_at in near:
-            return last.updated_at
-        if self.call.strategy == "check" or self.run.is_deletion(row) or len(far) > 1:
-            return last.valid_from
-        return max(near + [v.valid_to for v in stored[-2:-1] if v.valid_to < last.valid_from], default=None)
+    def replay(self, ties):
+        for rows in ties:
+            row = self.run._winner(rows)
+            if self.run.updated_at(row) <= self.run.horizon:
+                self.last_event = self.run.updated_at(row)
+            self._take(row, moved=self.call.strategy == "timestamp")
 
     def _take(self, row, moved):
         live = self.live
@@ -341,7 +372,8 @@ class Life:
         start = self._date(moment)
         updated_at = moment or start
         if not self.versions and self.call.first_valid_from and self.last_event in (None, moment):
-            start = min(start, self.run.scale.read(evaluate(self.call.first_valid_from, row)) or start)
+            wanted = self.run.scale.read(evaluate(self.call.first_valid_from, row)) or start
+            start = min(start, max(wanted, self.run.history.pruned_until or wanted))
         self._close(start)
         self._open(row, updated_at, start)
 

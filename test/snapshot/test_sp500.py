@@ -6,6 +6,7 @@ and the Open Knowledge Foundation, public domain): one CSV file per revision, na
 
 import csv
 import io
+import random
 import tarfile
 from datetime import UTC, datetime
 from pathlib import PurePath
@@ -46,12 +47,22 @@ def load(conn, header, records):
 @pytest.mark.parametrize(
     ("hard_deletes", "is_live"), [("invalidate", "true"), ("new_record", "dbt_is_deleted = 'False'")]
 )
-def test_every_extract_reads_back_at_its_date(conn, extracts, hard_deletes, is_live):
+@pytest.mark.parametrize("shuffled", [False, True], ids=["in order", "shuffled"])
+def test_every_extract_reads_back_at_its_date(conn, extracts, hard_deletes, is_live, shuffled):
     assert len(extracts) == 189
-    for time, header, records in extracts:
+    for time, header, records in random.Random(1).sample(extracts, 189) if shuffled else extracts:
         load(conn, header, records)
         # Each extract is to read back under its own column names, which changed over the years.
-        snapshot(conn, "members", "history", "Symbol", hard_deletes=hard_deletes, as_of=time, force=True)
+        snapshot(
+            conn,
+            "members",
+            "history",
+            "Symbol",
+            hard_deletes=hard_deletes,
+            as_of=time,
+            force=True,
+            backfill=shuffled,
+        )
 
     for time, header, records in extracts:
         columns = ", ".join(sql.Identifier(name).as_string(conn) for name in header)

@@ -8,7 +8,7 @@ import pytest
 from harness.database import rows, snapshot, value
 
 META = "dbt_scd_id text, dbt_updated_at timestamptz, dbt_valid_from timestamptz, dbt_valid_to timestamptz"
-COUNTS = ("inserted", "updated", "deleted", "overwritten", "unchanged", "stale")
+COUNTS = ("inserted", "updated", "deleted", "overwritten", "unchanged", "stale", "late")
 
 
 def run(conn, source="src", target="snap", key="id", **options):

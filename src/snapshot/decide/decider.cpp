@@ -6,7 +6,8 @@ using Kind = Action::Kind;
 
 Decider::Decider(const Plan &plan, const SourceFields &fields, store::Edits &edits, Outcome &outcome)
     : plan_(plan), fields_(fields), edits_(edits), outcome_(outcome), comparer_(plan),
-      merged_(pg::Values::allocate(plan.columns.size())), history_(plan.rules, std::nullopt, {}) {}
+      merged_(pg::Values::allocate(plan.columns.size() + plan.history().all_columns.size())),
+      history_(plan.rules, std::nullopt, {}) {}
 
 Difference Decider::difference(pg::Values values) const {
     if (comparer_.makes_version(values, current_->values))
@@ -17,18 +18,19 @@ Difference Decider::difference(pg::Values values) const {
                : Difference::none;
 }
 
-bool Decider::are_alike(pg::Values a, pg::Values b) const {
-    return !comparer_.differ_in(comparer_.all, a.from(fields_.columns), b.from(fields_.columns)) &&
-           pg::is_true(a[fields_.deleted]) == pg::is_true(b[fields_.deleted]);
-}
-
 void Decider::begin(const std::optional<store::Version> &open, bool in_scope, const Past &past) {
     history_ = {plan_.rules, open ? std::optional(for_rules(*open)) : std::nullopt, past};
-    current_ = open;
-    is_stored_ = open.has_value();
+    current_ = row_ = open;
+    current_edits_ = &edits_;
     overwritten_by_ = {};
     awaits_update_ = history_.is_live();
     in_scope_ = in_scope;
+}
+
+void Decider::resume(const store::Settled &open, store::Edits &edits) {
+    begin(open.version, true, {});
+    row_ = open.row;
+    current_edits_ = &edits;
 }
 
 void Decider::apply(pg::Values row) {
@@ -37,7 +39,7 @@ void Decider::apply(pg::Values row) {
                 pg::is_true(row[fields_.deleted])};
     if (history_.is_live() && !event.deleted)
         event.difference = difference(values);
-    if (plan_.clock_repeats && event.updated_at && history_.is_live()) {
+    if (plan_.clock_repeats && !plan_.rules.is_log() && event.updated_at && history_.is_live()) {
         auto end = plan_.history().scale.end_of_repetition(DatumGetInt64(row[fields_.rank].value));
         if (end && (event.deleted || comparer_.differ_in(comparer_.watched, values, current_->values)))
             event.repeats_until = end;
@@ -103,11 +105,12 @@ void Decider::perform(const Action &action, pg::Values row) {
     store::Version next{{action.at}, action.updated_at, action.tombstone};
     next.key = action.tombstone ? current_->key : row;
     next.values = action.tombstone ? current_->values : row.from(fields_.columns);
-    if (is_stored_ && current_->period.start == action.at)
-        replaced_ = current_;
-    else
+    // A key that has only moved to this call's scope takes the place of its tombstone.
+    if (!row_ || current_->period.start != action.at) {
         finish_version(action.at);
-    is_stored_ = false;
+        row_.reset();
+        current_edits_ = &edits_;
+    }
     current_ = action.kind != Kind::remove || action.tombstone ? std::optional(next) : std::nullopt;
     if (!action.tombstone)
         overwritten_by_ = {};
@@ -123,24 +126,16 @@ void Decider::finish_version(std::optional<Time> end) {
     const bool overwrites =
         overwritten_by_ && comparer_.differ_in(plan_.overwritable, overwritten_by_, version.values);
     if (overwrites) {
-        merged_.assign(std::exchange(version.values, merged_), plan_.columns.size());
+        merged_.assign(std::exchange(version.values, merged_), current_edits_->shape.columns.size());
         for (int column : plan_.overwritable)
             merged_.set(column, overwritten_by_[column]);
     }
-    outcome_.open_count += !end - (is_stored_ || replaced_);
-
-    if (std::optional<store::Version> tombstone = std::exchange(replaced_, std::nullopt))
-        edits_.change(
-            *tombstone,
-            {.end = end, .updated_at = version.updated_at, .tombstone = false, .values = version.values});
-    else if (!is_stored_)
-        edits_.insert(version);
-    else if (overwrites) {
-        edits_.change(version, {.end = end, .values = version.values, .columns = plan_.overwritable});
+    outcome_.open_count += !end - row_.has_value();
+    if (overwrites && row_) {
         outcome_.counts.overwritten++;
         outcome_.counts.unchanged--;
-    } else if (end)
-        edits_.change(version, {.end = end});
+    }
+    current_edits_->put(version, row_);
 }
 
 } // namespace scd2::snapshot

@@ -4,7 +4,7 @@
 #include "snapshot/decide/comparer.h"
 #include "snapshot/find/candidates.h"
 #include "snapshot/outcome.h"
-#include "store/edits.h"
+#include "store/timeline.h"
 
 namespace scd2::snapshot {
 
@@ -14,6 +14,8 @@ public:
 
     // For each key: begin(), then apply() for each staged source row or else apply_absence(), then end().
     void begin(const std::optional<store::Version> &open, bool in_scope, const Past &past);
+    // Instead of begin(), after a Timeline has held back the open version from those edits.
+    void resume(const store::Settled &open, store::Edits &edits);
     void apply(pg::Values row);
     void apply_absence();
     void end() { finish_version(std::nullopt); }
@@ -23,8 +25,6 @@ public:
         return (current_ && current_->key.datums == row.datums) ||
                overwritten_by_.datums == row.from(fields_.columns).datums;
     }
-    // Whether two staged source rows say the same.
-    bool are_alike(pg::Values a, pg::Values b) const;
 
 private:
     Difference difference(pg::Values values) const;
@@ -44,8 +44,8 @@ private:
     // The key in hand.
     KeyHistory history_;
     std::optional<store::Version> current_;
-    bool is_stored_ = false;                 // current_ is in the table already
-    std::optional<store::Version> replaced_; // a stored tombstone, whose row current_ takes
+    std::optional<store::Version> row_; // the stored row that holds it, or is to
+    store::Edits *current_edits_ = nullptr;
     pg::Values overwritten_by_;
     bool in_scope_ = false;
     bool awaits_update_ = false; // the key was live, and the guard has not counted it yet

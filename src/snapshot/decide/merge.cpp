@@ -1,143 +1,68 @@
 #include "snapshot/decide/merge.h"
 
 #include "snapshot/decide/past.h"
+#include "snapshot/late/remembered.h"
 
 namespace scd2::snapshot {
-namespace {
 
-TupleTableSlot *make_buffer(const exec::Sorter &sorter) {
-    return MakeSingleTupleTableSlot(sorter.blank()->tts_tupleDescriptor, &TTSOpsMinimalTuple);
+store::Version take_open_version(const Plan &plan, store::VersionSort &open) {
+    const store::Version version = open.take();
+    if (open.compare(version.key) == 0)
+        ereport(ERROR, errcode(ERRCODE_UNIQUE_VIOLATION),
+                errmsg("%s has several open versions of key %s", plan.history().sql,
+                       plan.key().describe(version.key)),
+                errhint("Check the key. If it is right, scd2_validate() lists the faults and scd2_repair() "
+                        "mends them."));
+    return version;
 }
-
-class Merge {
-public:
-    Merge(const Plan &plan, Candidates &candidates, store::Edits &edits, Outcome &outcome,
-          pg::Progress &progress)
-        : plan_(plan), fields_(candidates.source_fields), rows_(candidates.source_rows),
-          open_(candidates.open_versions), outcome_(outcome), decider_(plan, fields_, edits, outcome),
-          progress_(progress), key_size_(plan.key().size()),
-          pasts_(plan, candidates, progress), row_buffers_{make_buffer(rows_), make_buffer(rows_),
-                                                           make_buffer(rows_)} {}
-
-    void run() {
-        progress_.begin("comparing");
-        rows_.start();
-        open_.start();
-        while (rows_.current() || !open_.at_end())
-            scratch_.use([&] { decide_next_key(); });
-        pasts_.end();
-    }
-
-    Discarded discarded;
-
-private:
-    void take_row(TupleTableSlot *buffer) {
-        slot_getallattrs(ExecCopySlot(buffer, rows_.current()));
-        rows_.advance();
-    }
-
-    void decide_next_key() {
-        progress_.count_row();
-        const int order = rows_.current() ? open_.compare(rows_.current()) : -1;
-        const bool in_scope = order <= 0 && open_.flag();
-        const std::optional<store::Version> open =
-            order <= 0 ? std::optional(take_open_version()) : std::nullopt;
-        if (order < 0) {
-            decider_.begin(open, in_scope, {});
-            decider_.apply_absence();
-        } else {
-            const Past past = pasts_.of(rows_.current(), open.has_value());
-            key_is_unknown_ = !open && !past.until;
-            decider_.begin(open, in_scope, past);
-            for (bool more = !open || pass_over_delivered(*open); more;)
-                row_scratch_.use([&] { more = apply_next_winner(); });
-        }
-        decider_.end();
-    }
-
-    store::Version take_open_version() {
-        const store::Version open = open_.take();
-        if (open_.compare(open.key) == 0)
-            ereport(ERROR, errcode(ERRCODE_UNIQUE_VIOLATION),
-                    errmsg("%s has several open versions of key %s", plan_.history().sql,
-                           plan_.key().describe(open.key)),
-                    errhint("Check the key. If it is right, scd2_validate() lists the faults and "
-                            "scd2_repair() mends them."));
-        return open;
-    }
-
-    // These two return whether the key has more rows.
-    bool pass_over_delivered(const store::Version &open) {
-        std::optional<Time> until = delivered_until(plan_.rules, for_rules(open));
-        if (!until)
-            return true;
-        for (; rows_.current() && rows_.compare(open.key, rows_.current(), key_size_) == 0; rows_.advance()) {
-            progress_.count_row();
-            if (!discarded.take_event(pg::number_in(pg::get(rows_.current(), fields_.updated_at)), *until))
-                return true;
-        }
-        return false;
-    }
-
-    bool apply_next_winner() {
-        const OnDuplicate policy = plan_.rules.on_duplicate;
-        TupleTableSlot *leader = *std::ranges::find_if(
-            row_buffers_, [&](const TupleTableSlot *buffer) { return !decider_.holds(buffer); });
-        Tiebreak tiebreak(policy);
-        bool more = false;
-        outcome_.impact.unknown_rows += key_is_unknown_;
-        for (take_row(leader); rows_.current() && rows_.compare(leader, rows_.current(), key_size_) == 0;
-             take_row(leader)) {
-            progress_.count_row();
-            TupleTableSlot *other = rows_.current();
-            slot_getallattrs(other);
-            bool ordered = policy != OnDuplicate::error;
-            bool same_time = ordered && rows_.compare(leader, other, fields_.rank + 1) == 0;
-            bool tied = same_time && rows_.compare(leader, other, fields_.deleted) == 0;
-            more = tiebreak.next(same_time, tied, tied && !decider_.are_alike(leader, other)) ==
-                   Tiebreak::Outcome::follows;
-            if (more)
-                break;
-            outcome_.impact.unknown_rows += key_is_unknown_;
-        }
-        if (tiebreak.is_undecided())
-            ereport(ERROR, errcode(ERRCODE_UNIQUE_VIOLATION),
-                    errmsg("the source has duplicate key %s", plan_.key().describe(leader)),
-                    errhint("%s", duplicate_key_hint(policy)));
-        decider_.apply(leader);
-        return more;
-    }
-
-    const Plan &plan_;
-    const SourceFields &fields_;
-    exec::Sorter &rows_;
-    store::VersionSort &open_;
-    Outcome &outcome_;
-    bool key_is_unknown_ = false;
-    Decider decider_;
-    pg::Progress &progress_;
-    const int key_size_;
-    Pasts pasts_;
-    std::array<TupleTableSlot *, 3> row_buffers_; // the decider holds at most two
-    pg::Scratch scratch_;
-    pg::Scratch row_scratch_;
-};
-
-} // namespace
 
 void decide(const Plan &plan, Candidates &candidates, store::Edits &edits, Outcome &outcome,
             pg::Progress &progress) {
+    const SourceFields &fields = candidates.source_fields;
+    store::VersionSort &open_versions = candidates.open_versions;
+    Pasts pasts(plan, candidates, progress);
+    Remembered *deletions = plan.remembers_events ? pg::make<Remembered>(plan, candidates) : nullptr;
+    Winners winners(plan, candidates, progress);
+    Decider decider(plan, fields, edits, outcome);
     outcome.impact = candidates.impact;
-    Merge merge(plan, candidates, edits, outcome, progress);
-    merge.run();
-    outcome.counts.unchanged += candidates.discarded.unchanged + merge.discarded.unchanged;
-    outcome.counts.stale += candidates.discarded.stale + merge.discarded.stale;
-}
+    outcome.counts.unchanged += candidates.discarded;
 
-const char *duplicate_key_hint(OnDuplicate policy) {
-    return policy == OnDuplicate::error
-               ? "Make the key unique, or say which row counts with on_duplicate => 'latest' or 'sequence'."
-               : "Its rows differ, and no updated_at tells which is the latest. Break the tie with order_by.";
+    // Returns whether a newer row has deleted the key, and remembers a row that does.
+    auto is_deleted_later = [&](pg::Values row) {
+        deletions->next_key();
+        const std::optional<Time> time = pg::number_in(row[fields.updated_at]);
+        if (time && pg::is_true(row[fields.deleted]) && outcome.undo)
+            deletions->remember(row, outcome.undo->events);
+        return time && (deletions->last() > time || deletions->compare_at_its_time(row) < 0);
+    };
+    auto decide_next_key = [&] {
+        const int order = winners.peek() ? open_versions.compare(winners.peek()) : -1;
+        const bool in_scope = order <= 0 && open_versions.flag();
+        const std::optional<store::Version> open =
+            order <= 0 ? std::optional(take_open_version(plan, open_versions)) : std::nullopt;
+        if (order < 0) {
+            progress.count_row();
+            decider.begin(open, in_scope, {});
+            decider.apply_absence();
+        } else {
+            const Winner winner = winners.next([](pg::Values) { return false; }, [](pg::Values) {});
+            winners.check(winner);
+            Past past = pasts.of(winner.row, open.has_value());
+            past.deleted_later = deletions && is_deleted_later(winner.row);
+            outcome.impact.unknown_rows += !open && !past.until ? winner.competitors : 0;
+            decider.begin(open, in_scope, past);
+            decider.apply(winner.row);
+        }
+        decider.end();
+    };
+
+    progress.begin("comparing");
+    pg::Scratch scratch;
+    for (open_versions.start(); winners.peek() || !open_versions.at_end();)
+        scratch.use(decide_next_key);
+    pasts.end();
+    if (deletions)
+        deletions->end();
 }
 
 } // namespace scd2::snapshot

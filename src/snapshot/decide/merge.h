@@ -3,6 +3,7 @@
 
 #include "pg/progress.h"
 #include "snapshot/decide/decider.h"
+#include "snapshot/decide/winners.h"
 
 namespace scd2::snapshot {
 
@@ -10,7 +11,7 @@ namespace scd2::snapshot {
 void decide(const Plan &plan, Candidates &candidates, store::Edits &edits, Outcome &outcome,
             pg::Progress &progress);
 
-// What to tell the user about a duplicate key in the source.
-const char *duplicate_key_hint(OnDuplicate policy);
+// Takes the next open version, and raises 23505 if its key has another.
+store::Version take_open_version(const Plan &plan, store::VersionSort &open);
 
 } // namespace scd2::snapshot

@@ -1,4 +1,4 @@
-// The closed versions of those candidate keys whose past the rules need: mostly new and returning ones.
+// The closed versions of the candidate keys that have no open one.
 #pragma once
 
 #include "pg/progress.h"
@@ -16,8 +16,6 @@ public:
     void end() { versions_.end(); }
 
 private:
-    void read_versions(exec::Spool &keys, bool null_parts, pg::Progress &progress);
-
     const Plan &plan_;
     store::VersionSort versions_;
 };

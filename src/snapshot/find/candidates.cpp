@@ -11,11 +11,11 @@ SourceFields source_fields_of(const Plan &plan) {
     return {rank, next, next + 1, next + 2, next + 3};
 }
 
-pg::Columns source_columns(const Plan &plan, const SourceRows &origin) {
+pg::Columns source_columns(const Plan &plan) {
     pg::Columns columns = plan.key().sortable();
     columns.push({"rank", INT8OID});
     for (const Selected &output : plan.source.order_by)
-        columns.push(origin.column_of(output));
+        columns.push(plan.column_of(output));
     columns.append({{"deleted", BOOLOID}, {"updated_at", INT8OID}, {"first_valid_from", INT8OID}});
     columns.append(plan.columns);
     return columns;
@@ -23,10 +23,10 @@ pg::Columns source_columns(const Plan &plan, const SourceRows &origin) {
 
 } // namespace
 
-Candidates::Candidates(const Plan &plan, const SourceRows &source)
+Candidates::Candidates(const Plan &plan, const SourceRows &)
     : source_fields(source_fields_of(plan)),
       // Where a second row is an error, the order among a key's rows is of no interest.
-      source_rows(source_columns(plan, source),
+      source_rows(source_columns(plan),
                   plan.rules.on_duplicate == OnDuplicate::error ? plan.key().size() : source_fields.deleted,
                   store::sort_kilobytes()),
       open_versions(plan.key().sortable(), plan.columns, store::sort_kilobytes()), plan_(plan),
@@ -46,14 +46,15 @@ TupleTableSlot *Candidates::stage(const SourceRows &origin, exec::Row &row) {
                 errmsg("a source row has a NULL key: %s", key.describe(staged)),
                 errhint("Give such rows a key, or leave them out of the source with a WHERE clause."));
 
-    std::optional<Time> updated_at = origin.updated_at(row);
+    std::optional<Time> updated_at = plan_.rules.is_log() ? origin.event_time(row) : origin.updated_at(row);
     const bool deleted = origin.is_deletion(row);
     if (!updated_at && plan_.rules.needs_updated_at(deleted))
         plan_.refuse_null_updated_at(staged);
     pg::set(staged, source_fields.updated_at, pg::nullable(updated_at));
 
     // A deletion without a time is the latest news of its key.
-    std::optional<Time> rank = plan_.clock_repeats ? origin.updated_instant(row) : updated_at;
+    std::optional<Time> rank =
+        plan_.clock_repeats && !plan_.rules.is_log() ? origin.updated_instant(row) : updated_at;
     int field = source_fields.rank;
     pg::set(staged, field++, pg::nullable(!rank && plan_.rules.dated ? DT_NOEND : rank));
     for (const Selected &output : plan_.source.order_by)
@@ -76,6 +77,19 @@ void Candidates::add_row_equal_to(OpenVersions &origin, exec::Row &row) {
     staged.set(source_fields.updated_at, pg::nullable(origin.updated_at(row)));
     staged.from(source_fields.columns).assign(version.values, plan_.columns.size());
     source_rows.add(source_rows.blank());
+}
+
+void Candidates::each_key(pg::Callback<void(pg::Values)> handler) {
+    pg::Scratch scratch;
+    for (source_rows.start(); source_rows.current();)
+        scratch.use([&] {
+            const pg::Values first = source_rows.take();
+            handler(first);
+            while (source_rows.current() &&
+                   source_rows.compare(first, source_rows.current(), plan_.key().size()) == 0)
+                source_rows.advance();
+            CHECK_FOR_INTERRUPTS();
+        });
 }
 
 } // namespace scd2::snapshot

@@ -16,20 +16,6 @@ struct SourceFields {
     int columns;
 };
 
-// The source rows that were dropped by a finder.
-struct Discarded {
-    int64 unchanged = 0;
-    int64 stale = 0;
-
-    // Takes a log's event if it was delivered already.
-    bool take_event(std::optional<Time> event, Time delivered_until) {
-        std::optional<Action::Kind> kind = if_delivered(event, delivered_until);
-        if (kind)
-            (kind == Action::Kind::skip ? stale : unchanged)++;
-        return kind.has_value();
-    }
-};
-
 class Candidates {
 public:
     Candidates(const Plan &plan, const SourceRows &source);
@@ -40,6 +26,8 @@ public:
     void add(OpenVersions &origin, exec::Row &row, exec::RowId row_id);
     // Adds a source row that was discarded as equal to this version, and cannot be read again.
     void add_row_equal_to(OpenVersions &origin, exec::Row &row);
+    // Hands over each key's first source row, in order, in a memory context that is reset afterwards.
+    void each_key(pg::Callback<void(pg::Values)> handler);
     void end() {
         source_rows.end();
         open_versions.end();
@@ -52,7 +40,7 @@ public:
     // Counts of everything that the finder saw.
     Impact impact;
     int64 open_count = 0;
-    Discarded discarded;
+    int64 discarded = 0; // source rows
 
 private:
     const Plan &plan_;

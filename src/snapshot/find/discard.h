@@ -6,6 +6,8 @@
 
 namespace scd2::snapshot {
 
+// From a log, an event that is remembered may go. Otherwise:
+//
 // A source row may go, together with its key's open version, if it is the key's only row, the version is no
 // tombstone, the row is no deletion, and they meet these conditions. A row's times are read all the same, to
 // refuse a bad one.
@@ -13,18 +15,16 @@ struct Discard {
     pg::Vec<int> identical; // the columns in which they must have the same values
     enum {
         any,
-        given,     // not NULL
-        same,      // as the version's
-        delivered, // covered by delivered_until(). Nothing else then matters, and the version stays
+        given, // not NULL
+        same,  // as the version's
     } updated_at;
     bool absent_versions; // an open version without a row may go. So may any tombstone, or version out of
                           // scope
 
     explicit Discard(const Plan &plan)
-        : updated_at(plan.rules.is_log()                          ? delivered
-                     : plan.rules.strategy == Strategy::timestamp ? same
-                     : plan.rules.needs_updated_at()              ? given
-                                                                  : any),
+        : updated_at(plan.rules.strategy == Strategy::timestamp ? same
+                     : plan.rules.needs_updated_at()            ? given
+                                                                : any),
           absent_versions(!plan.rules.deletes_missing_keys()) {
         pg::Vec<int> used = plan.key().columns_used();
         used.append(plan.overwritable);

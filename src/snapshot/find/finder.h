@@ -27,13 +27,17 @@ struct Finder {
     bool (*load)(const Plan &, Outcome &, pg::Progress &) = nullptr;
 };
 
+// For a log: passes on the events that no earlier run has had, and no open versions.
+bool find_new_events(const Search &search);
+
 // Matches only keys, and passes on those with a row or version that the previous run did not see.
 bool find_recent_rows(const Search &search);
 
 bool find_by_fingerprints(const Search &search);
 
-// In the order in which they are tried; the last suits any run. The first is set when the library is loaded.
-inline std::array finders{Finder{}, Finder{"recent rows", find_recent_rows},
+// In the order in which they are tried; the last suits any run. The second is set when the library is loaded.
+inline std::array finders{Finder{"new events", find_new_events}, Finder{},
+                          Finder{"recent rows", find_recent_rows},
                           Finder{"fingerprint", find_by_fingerprints}};
 
 } // namespace scd2::snapshot

@@ -106,16 +106,6 @@ void FingerprintTable::seal() {
     }
 }
 
-bool FingerprintTable::offer_event(Fingerprint &watermark, Fingerprint event) {
-    bool taken =
-        !((watermark.flags | event.flags) & Fingerprint::doubtful) &&
-        watermark.content[0] == event.content[0] &&
-        discarded_.take_event(static_cast<Time>(event.content[1]), static_cast<Time>(watermark.content[1]));
-    if (!taken)
-        watermark.flags |= Fingerprint::disputed;
-    return taken;
-}
-
 void FingerprintTable::finish_part(const Part &part, const Leftovers &leftovers) {
     // Splitting does not help keys whose type cannot be hashed. They are all left to be sorted.
     if (depth_ + 1 == max_depth) {
@@ -134,18 +124,16 @@ void FingerprintTable::finish_part(const Part &part, const Leftovers &leftovers)
         else if (!prints.offer(print))
             leftovers.source_row(print.row_id());
     });
-    Discarded discarded = prints.finish(leftovers);
-    discarded_.unchanged += discarded.unchanged;
-    discarded_.stale += discarded.stale;
+    discarded_ += prints.finish(leftovers);
 }
 
-Discarded FingerprintTable::finish(const Leftovers &leftovers) {
+int64 FingerprintTable::finish(const Leftovers &leftovers) {
     for (const Part &part : std::span(parts_, parts_ ? part_count : 0))
         finish_part(part, leftovers);
     for (const Fingerprint &print : std::span(prints_, count_)) {
         bool cancelled = print.flags & Fingerprint::cancelled;
         if (cancelled && !(print.flags & Fingerprint::disputed)) {
-            discarded_.unchanged++;
+            discarded_++;
             continue;
         }
         CHECK_FOR_INTERRUPTS();

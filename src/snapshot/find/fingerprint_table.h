@@ -17,9 +17,6 @@ struct Fingerprint {
         doubtful = 1,          // cancels nothing, whatever its content
         matters_if_absent = 2, // an open version that a missing source row would delete
         kept = 4,              // a source row whose id is set
-        // An open version whose content is its key and then a time. It cancels any number of rows up to that
-        // time.
-        watermark = 8,
         // What has become of an open version:
         cancelled = 16,
         disputed = 32,
@@ -66,8 +63,6 @@ public:
         if (!open)
             return false;
         next_ = open - prints_ + 1;
-        if (open->flags & Fingerprint::watermark)
-            return offer_event(*open, source);
         if (((open->flags | source.flags) &
              (Fingerprint::doubtful | Fingerprint::cancelled | Fingerprint::disputed)) ||
             open->content[0] != source.content[0] || open->content[1] != source.content[1]) {
@@ -80,7 +75,7 @@ public:
     }
 
     // Reports what is left, frees everything and counts the source rows that were cancelled.
-    Discarded finish(const Leftovers &leftovers);
+    int64 finish(const Leftovers &leftovers);
 
 private:
     struct Part {
@@ -88,7 +83,6 @@ private:
         BufFile *source;
     };
 
-    bool offer_event(Fingerprint &watermark, Fingerprint event);
     void make_room();
     void spill(Fingerprint print, BufFile *Part::*side);
     uint32 *slot_for(uint64 key) const;
@@ -105,7 +99,7 @@ private:
     uint32 *slots_ = nullptr;
     uint32 slot_mask_ = 0;
     Part *parts_ = nullptr;
-    Discarded discarded_;
+    int64 discarded_ = 0;
 };
 
 } // namespace scd2::snapshot

@@ -2,34 +2,10 @@
 
 #include "snapshot/find/discard.h"
 #include "snapshot/find/fingerprint.h"
-#include "store/budget.h"
+#include "snapshot/find/row_ids.h"
 
 namespace scd2::snapshot {
 namespace {
-
-// Row ids, gathered in any order and visited in ascending order, each with a flag.
-class RowIds {
-public:
-    RowIds() : sorter_({{"id", INT8OID}}, 1, store::list_kilobytes()) {}
-
-    void add(exec::RowId row_id, bool flag) {
-        pg::set(sorter_.blank(), 0, pg::nullable(row_id << 1 | flag));
-        sorter_.add(sorter_.blank());
-    }
-
-    void visit_all(pg::Progress &progress, pg::Callback<void(exec::RowId, bool)> visit) {
-        pg::Scratch scratch;
-        for (sorter_.start(); TupleTableSlot *row = sorter_.current(); sorter_.advance()) {
-            progress.count_row();
-            uint64 entry = DatumGetInt64(row->tts_values[0]);
-            scratch.use([&] { visit(entry >> 1, entry & 1); });
-        }
-        sorter_.end();
-    }
-
-private:
-    exec::Sorter sorter_;
-};
 
 // Fingerprints the open versions, cancels them against the source's rows, and passes on what is left.
 class Matching {
@@ -38,9 +14,7 @@ public:
     Matching(const Search &search, const RecentRows *recent)
         : rules_(search.plan.rules), discard_(search.plan), recent_(recent), candidates_(search.candidates),
           progress_(search.progress), compares_time_(!recent && discard_.updated_at == Discard::same),
-          is_log_(discard_.updated_at == Discard::delivered),
-          fingerprint_(search.plan,
-                       recent || is_log_ ? search.plan.key().columns_used() : discard_.identical),
+          fingerprint_(search.plan, recent ? search.plan.key().columns_used() : discard_.identical),
           prints_(progress_) {}
 
     // Returns false, having changed nothing, if too many versions are recent.
@@ -55,14 +29,8 @@ public:
             bool in_scope = live && open.in_delete_scope(row);
             bool is_recent = recent_ && recent_->is_recent_version(row);
             Fingerprint print = fingerprint_(row, compares_time_ ? open.updated_at(row) : 0);
-            if (is_log_) {
-                std::optional<Time> until =
-                    delivered_until(rules_, OpenVersion{.updated_at = open.updated_at(row)});
-                print.content[1] = until.value_or(0);
-                print.flags |= until ? Fingerprint::watermark : Fingerprint::doubtful;
-            } else
-                print.flags |= (!live || is_recent ? Fingerprint::doubtful : 0) |
-                               (in_scope && !discard_.absent_versions ? Fingerprint::matters_if_absent : 0);
+            print.flags |= (!live || is_recent ? Fingerprint::doubtful : 0) |
+                           (in_scope && !discard_.absent_versions ? Fingerprint::matters_if_absent : 0);
             print.set_row_id(open.rows.keep());
             prints_.add_open(print);
             open_count++;
@@ -83,8 +51,7 @@ public:
     void offer_source_rows(SourceRows &source) {
         progress_.begin("reading the source");
         // If another row of its key turns up, a cancelled row is needed after all. Where any such row is an
-        // error, the version that it matched can stand in for it, and nothing has to be spooled. Nor does a
-        // log's delivered event compete with others.
+        // error, the version that it matched can stand in for it, and nothing has to be spooled.
         const bool keeps =
             prints_.spilled() || source.rows().heap() || rules_.on_duplicate == OnDuplicate::latest;
         source.scan([&](exec::Row &row) {
@@ -121,7 +88,7 @@ public:
 
 private:
     pg_attribute_always_inline Fingerprint print_of(const SourceRows &source, exec::Row &row) {
-        bool doubtful = !is_log_ && source.is_deletion(row);
+        bool doubtful = source.is_deletion(row);
         std::optional<Time> updated_at;
         if (recent_)
             doubtful |= recent_->is_recent_row(row);
@@ -131,8 +98,6 @@ private:
             doubtful |= !updated_at && discard_.updated_at != Discard::any;
         }
         Fingerprint print = fingerprint_(row, compares_time_ ? updated_at.value_or(0) : 0);
-        if (is_log_)
-            print.content[1] = updated_at.value_or(0);
         print.flags |= doubtful ? Fingerprint::doubtful : 0;
         return print;
     }
@@ -143,7 +108,6 @@ private:
     Candidates &candidates_;
     pg::Progress &progress_;
     const bool compares_time_;
-    const bool is_log_;
     Fingerprinter fingerprint_;
     FingerprintTable prints_;
 };
@@ -164,7 +128,7 @@ bool find_recent_rows(const Search &search) {
     if (finding != RecentRows::Finding::none_changed)
         return finding == RecentRows::Finding::some_changed && match(search, &search.recent);
     Candidates &candidates = search.candidates;
-    candidates.discarded.unchanged = candidates.impact.source_rows = search.recent.previous().source_count;
+    candidates.discarded = candidates.impact.source_rows = search.recent.previous().source_count;
     candidates.open_count = search.recent.previous().open_count;
     return true;
 }

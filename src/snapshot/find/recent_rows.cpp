@@ -38,6 +38,8 @@ private:
 // under `latest`, a row's fate depends on its key's other rows; under views that block widening, every row is
 // checked.
 bool compares_alike_each_time(const Plan &plan) {
+    if (plan.rules.is_log())
+        return true; // an event that a run has seen is remembered
     return plan.rules.on_duplicate == OnDuplicate::error && !plan.delete_scope_sql &&
            std::ranges::all_of(plan.tracked,
                                [](const pg::Expression &entry) { return entry.column() >= 0; }) &&
@@ -136,13 +138,15 @@ RecentRows::RecentRows(const Plan &plan, SourceRows &source, OpenVersions *open)
     Signature signature;
     add_definition(signature, plan);
     add_files(signature, plan, *heap);
+    signature.add(plan.rules.is_log());
     signature_ = signature.value();
 
     uint64 next = U64FromFullTransactionId(ReadNextFullTransactionId());
     horizon_ = next - static_cast<TransactionId>(next - GetActiveSnapshot()->xmin);
 
     const bytea *stored = plan.target.memory.bookmark;
-    if (!recent_rows_enabled || !open || !open->rows.heap() || !stored ||
+    if (!recent_rows_enabled || !open ||
+        !(plan.rules.is_log() ? plan.has_events : open->rows.heap() != nullptr) || !stored ||
         VARSIZE(stored) != VARHDRSZ + sizeof(Bookmark))
         return;
     memcpy(&previous_, VARDATA(stored), sizeof(Bookmark));

@@ -38,6 +38,7 @@ public:
     };
     // Reads the source's tuple headers, and the table's too if the source is as it was.
     Finding survey() const;
+    bool applies() const { return applies_; }
 
     bool is_recent_row(const exec::Row &row) const {
         return is_recent(HeapTupleHeaderGetRawXmin(row.tuple()));

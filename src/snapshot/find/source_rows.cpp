@@ -9,8 +9,9 @@ extern "C" {
 
 namespace scd2::snapshot {
 
-SourceRows::SourceRows(const Plan &plan, const pg::Select &query)
-    : plan_(plan), source_(plan.source), rows_(exec::Rows::of(query, store::list_kilobytes())),
+SourceRows::SourceRows(const Plan &plan, const pg::Select &query, exec::Spool *extract)
+    : plan_(plan), source_(plan.source),
+      rows_(extract ? exec::Rows(extract) : exec::Rows::of(query, store::list_kilobytes())),
       values_(pg::allocate<Datum>(source_.outputs.size())),
       nulls_(pg::allocate<bool>(source_.outputs.size())) {
     for (int i = 0; i < plan.columns.size(); i++) {
@@ -33,7 +34,7 @@ SourceRows::SourceRows(const Plan &plan, const pg::Select &query)
     }
     for (std::optional<Selected> *output : {&source_.updated_at, &source_.first_valid_from})
         if (*output)
-            (*output)->column = column_of(**output);
+            (*output)->column = plan.column_of(**output);
 }
 
 std::optional<TimestampTz> SourceRows::updated_instant(exec::Row &row) const {
@@ -42,13 +43,6 @@ std::optional<TimestampTz> SourceRows::updated_instant(exec::Row &row) const {
         return std::nullopt;
     return pg::TimeScale{TIMESTAMPTZOID, plan_.history().scale.zone}.from(
         row[output->position].value, output->column.type, output->column.name);
-}
-
-pg::Column SourceRows::column_of(const Selected &output) const {
-    pg::Column column = output.column;
-    if (output.position < plan_.columns.size())
-        column.type = getBaseType(plan_.columns[output.position].type);
-    return column;
 }
 
 exec::Row &SourceRows::converted(exec::Row &row) {

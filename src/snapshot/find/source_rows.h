@@ -8,7 +8,8 @@ namespace scd2::snapshot {
 
 class SourceRows {
 public:
-    SourceRows(const Plan &plan, const pg::Select &query);
+    // `extract`, if not null, has the query's rows that count.
+    SourceRows(const Plan &plan, const pg::Select &query, exec::Spool *extract = nullptr);
 
     exec::Rows &rows() { return rows_; }
     bool converts() const { return !conversions_.empty(); }
@@ -27,14 +28,20 @@ public:
     pg_attribute_always_inline std::optional<Time> first_valid_from(exec::Row &row) const {
         return time(row, source_.first_valid_from);
     }
+    // For a log. It never falls as the instant rises, even when the table's clock is set back.
+    std::optional<Time> event_time(exec::Row &row) const {
+        const std::optional<Time> time = updated_at(row);
+        const std::optional<Time> end = time && plan_.clock_repeats
+                                            ? plan_.history().scale.end_of_repetition(*updated_instant(row))
+                                            : std::nullopt;
+        return end ? *end - 1 : time;
+    }
     std::optional<TimestampTz> updated_instant(exec::Row &row) const;
     bool is_deletion(exec::Row &row) const {
         return source_.deleted_when && pg::is_true(row[source_.deleted_when->position]);
     }
     // A row of the source's query, in the stored types. It is valid until the next call.
     exec::Row &converted(exec::Row &row);
-    // The type in which a row delivers the output.
-    pg::Column column_of(const Selected &output) const;
 
 private:
     struct Conversion {

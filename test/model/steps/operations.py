@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from itertools import zip_longest
 
 from hypothesis import strategies as st
@@ -63,6 +63,7 @@ class Operations(Machine):
         self._past_runs = {}
         self._source_columns = {}
         self._run_times = {}
+        self._events = {}
 
     def _compare(self, call, source):
         before = self.history
@@ -70,7 +71,11 @@ class Operations(Machine):
         if result and not call.dry_run:
             self._source_columns[result.run_id] = set(source.types)
             self._run_times[result.run_id] = result.run_at
-            if any(getattr(result, name) for name in reference.WRITES):
+            old = before.events if before else reference.Events()
+            continued = old.kind == self.history.events.kind and old.known <= self.history.events.known
+            self._events = self._events if continued else {}
+            self._events[result.run_id] = self.history.events.known - (old.known if continued else set())
+            if result.late or any(getattr(result, name) for name in reference.WRITES):
                 tracked = reference.Run(before or self.history, source, call, result.run_at).tracked
                 used = {
                     name for name in source.types for entry in tracked if name in re.findall(r"\w+", entry)
@@ -93,6 +98,7 @@ class Operations(Machine):
     def _operate(self, name, arguments, change=lambda key, life: life, **layout):
         """Call scd2_`name`, and expect each key's versions to become what `change` returns."""
         self.sql(f"SELECT FROM scd2_{name}('snap'{arguments})")
+        layout["events"] = replace(layout.get("events", self.history.events), had_rows=False)
         lives = {key: tuple(change(key, life)) for key, life in self.history.versions.items()}
         self.history = replace(
             self.history, versions={key: life for key, life in lives.items() if life}, **layout
@@ -120,7 +126,8 @@ class Operations(Machine):
     def _undo(self, back):
         committed = self._committed_runs() if self.history else []
         runs = {run_id: self._past_runs[run_id] for run_id in committed if run_id in self._past_runs}
-        if not (undoable := list(runs)):
+        last_splice = max(self.spliced.intersection(runs), default=0)
+        if not (undoable := [run_id for run_id in runs if run_id > last_splice]):
             return
         run_id = undoable[-1 - back % len(undoable)]
         victim = runs.pop(run_id)
@@ -141,18 +148,33 @@ class Operations(Machine):
         written_at = max((run.run_at for run in runs.values()), default=None)
         del self._run_times[run_id]
         observed_at = max((self._run_times[run] for run in committed if run in self._run_times), default=None)
-        self._operate("undo", f", {run_id}", change, written_at=written_at, observed_at=observed_at)
+        events = replace(
+            self.history.events, known=self.history.events.known - self._events.pop(run_id, set())
+        )
+        self._operate(
+            "undo",
+            f", {run_id}, force => true",
+            change,
+            written_at=written_at,
+            observed_at=observed_at,
+            events=events,
+        )
 
     @precondition(lambda self: self.history)
     @step(position=st.integers(0, 50))
     def prune(self, position):
         if self._committed_runs():
-            times = sorted(time for _, time in boundaries(self.history) if time.year > 1) or [datetime.now()]
+            times = sorted(
+                time
+                for _, time in boundaries(self.history)
+                if time.year > 1 and time <= self.history.scale.read(datetime.now(UTC))
+            ) or [self.history.scale.read("2024-01-01")]
             before = times[position % len(times)]
             self._operate(
                 "prune",
                 f", '{before}{'+00' if self.history.scale.zoned else ''}'",
                 lambda key, life: [v for v in life if not v.valid_to or v.valid_to > before],
+                pruned_until=max(before, self.history.pruned_until or before),
             )
 
     @precondition(lambda self: self.history)
@@ -180,6 +202,7 @@ class Operations(Machine):
         if not self._committed_runs():
             return
         start = self.history.scale.read("2020-01-01")
+        start = max(start, self.history.pruned_until or start)
 
         def change(key, life):
             first, *rest = life

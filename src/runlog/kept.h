@@ -1,0 +1,67 @@
+// What calls keep beside the run log, in scd2_kept. docs/late-data.md says how large it gets, and who can
+// read it.
+//
+//     kind        holds                                                      until
+//     edits       the boundaries that a call removed or touched              30 days
+//     ids         the ids of the versions that it added, changed or removed  30 days
+//     events      a log's events, or the rows that deleted keys; no values   a prune passes them, after 30
+//     days forgotten   the events of a run that is undone                         30 days observed    the run
+//     time of a snapshot whose row has left the log      a prune passes it
+#pragma once
+
+#include "runlog/parts.h"
+#include "store/version.h"
+#include "table/history.h"
+
+namespace scd2::runlog {
+
+// The flags of entries in `edits`. The body of the last three is a version.
+enum EditFlag : uint8 { touched_boundary, removed_gap, removed_version, removed_tombstone };
+
+// Writes such bodies. Values are text, so that they still read after their column has been widened.
+class VersionPacker {
+public:
+    explicit VersionPacker(const pg::Columns &columns);
+    // Only the values in `wanted` are kept, unless that is empty. The result is valid until the next call.
+    std::string_view operator()(const store::Version &version, std::optional<Timestamp> survivor,
+                                const pg::Vec<int> &wanted);
+
+private:
+    pg::Vec<FmgrInfo> outputs_;
+    table::FixedText fixed_text_;
+    StringInfo body_ = makeStringInfo();
+};
+
+struct KeptVersion {
+    int64 run_id;
+    Entry entry;
+    store::Version version; // without a key. For a gap, the one before it
+    std::optional<Timestamp> survivor;
+    const bool *has_column;
+};
+
+// The versions that the runs from `first` to `last` removed, newest run first, with these columns of the
+// table.
+void each_kept_version(const table::History &history, const pg::Columns &columns, int64 first, int64 last,
+                       pg::Callback<void(const KeptVersion &)> handler);
+
+// `columns` are those of the versions in it.
+void keep(const table::History &history, const char *kind, int64 run_id, Parts &parts,
+          const pg::Columns &columns = {});
+
+// Every remembered event from `since` on, and some earlier ones. The handler runs as the extension's owner.
+void each_event(const table::History &history, Timestamp since, pg::Callback<void(const Entry &)> handler);
+void forget_events(const table::History &history);
+
+// The run times of the snapshots that are not undone, in order.
+pg::Vec<TimestampTz> observations(const table::History &history);
+
+// Drops what only mattered before a prune's time. Returns the time of the latest event that is forgotten by
+// that.
+std::optional<Timestamp> prune_kept(const table::History &history, Timestamp before);
+
+// Removes the entries of some keys, or with `columns` only their values in those.
+void erase_kept(const table::History &history, pg::Callback<bool(uint64 key)> is_erased,
+                const pg::Columns &columns);
+
+} // namespace scd2::runlog

@@ -1,0 +1,42 @@
+// Reading the versions of given keys: through the table's indexes if they are few, and otherwise in one scan.
+#pragma once
+
+#include "exec/spool.h"
+#include "store/version.h"
+#include "table/history.h"
+
+namespace scd2::store {
+
+class KeyList {
+public:
+    KeyList(const table::History &history, const table::Key &key);
+
+    // Each key once.
+    void add(pg::Values key);
+    int64 size() const { return keys_.size(); }
+
+    struct Query {
+        const char *table; // as a FROM clause has it
+        pg::Columns columns;
+        bool only_open = false;
+        bool addresses = true;
+    };
+    // In no order. It ends the list.
+    void read(const Query &query, pg::Callback<void(const Version &)> handler);
+
+private:
+    const char *match_sql(uint32 nulls) const;
+
+    const table::History &history_;
+    const table::Key &key_;
+    exec::Spool keys_;
+    pg::Vec<uint32> null_patterns_; // a bit for each part
+};
+
+// The parts, as part0, part1 and so on.
+pg::Columns key_fields(const table::Key &key);
+
+// How many pages the table and its partitions have on this server.
+int64 page_count(Oid relid);
+
+} // namespace scd2::store
