@@ -18,7 +18,7 @@ CREATE FUNCTION scd2_undo(
     dry_run boolean DEFAULT NULL,
     changes scd2_list DEFAULT NULL,
     force boolean DEFAULT NULL)
-    RETURNS TABLE (run_id bigint, removed bigint, extended bigint, reopened bigint, merged bigint, restored bigint)
+    RETURNS TABLE (run_id bigint, removed bigint, extended bigint, reopened bigint, merged bigint)
     LANGUAGE c ROWS 1 AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION scd2_undo IS 'take back one call of the last 30 days, and keep the later ones';
 

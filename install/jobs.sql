@@ -80,7 +80,7 @@ CREATE TABLE scd2_internal.job_definitions (
     time_zone text NOT NULL,
     tracked_at timestamptz NOT NULL
 );
-CREATE UNIQUE INDEX ON scd2_internal.job_definitions (owner, target) WHERE owner::oid OPERATOR(pg_catalog.<>) 0::oid;
+CREATE UNIQUE INDEX ON scd2_internal.job_definitions (owner, target) WHERE owner::pg_catalog.oid OPERATOR(pg_catalog.<>) 0::pg_catalog.oid;
 COMMENT ON TABLE scd2_internal.job_definitions IS 'the rows behind scd2_jobs';
 
 CREATE TABLE scd2_internal.job_tables (
@@ -100,7 +100,7 @@ CREATE TABLE scd2_internal.job_tables (
     failed_run bigint,
     tracked_at timestamptz NOT NULL
 );
-CREATE UNIQUE INDEX ON scd2_internal.job_tables (target, owner) WHERE owner::oid OPERATOR(pg_catalog.<>) 0::oid;
+CREATE UNIQUE INDEX ON scd2_internal.job_tables (target, owner) WHERE owner::pg_catalog.oid OPERATOR(pg_catalog.<>) 0::pg_catalog.oid;
 COMMENT ON TABLE scd2_internal.job_tables IS 'the tables that each definition covers';
 
 CREATE TABLE scd2_internal.job_omissions (
@@ -121,7 +121,7 @@ CREATE TABLE scd2_internal.job_schedules (
     cron boolean NOT NULL,
     scheduled_at timestamptz NOT NULL
 );
-CREATE UNIQUE INDEX ON scd2_internal.job_schedules (owner, job) WHERE owner::oid OPERATOR(pg_catalog.<>) 0::oid;
+CREATE UNIQUE INDEX ON scd2_internal.job_schedules (owner, job) WHERE owner::pg_catalog.oid OPERATOR(pg_catalog.<>) 0::pg_catalog.oid;
 COMMENT ON TABLE scd2_internal.job_schedules IS 'how often each job must run';
 
 CREATE TABLE scd2_internal.job_failures (

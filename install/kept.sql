@@ -14,6 +14,7 @@ CREATE TABLE scd2_internal.scd2_kept (
     PRIMARY KEY (table_id, kind, run_id, part)
 );
 ALTER TABLE scd2_internal.scd2_kept ALTER data SET STORAGE EXTERNAL;
-CREATE INDEX ON scd2_internal.scd2_kept (table_id, latest) WHERE kind = 'events';
-CREATE INDEX ON scd2_internal.scd2_kept (logged_at) WHERE kind NOT IN ('events', 'observed');
+CREATE INDEX ON scd2_internal.scd2_kept (table_id, latest) WHERE kind OPERATOR(pg_catalog.=) 'events';
+CREATE INDEX ON scd2_internal.scd2_kept (logged_at)
+    WHERE kind OPERATOR(pg_catalog.<>) ALL ('{events,observed}'::pg_catalog.text[]);
 COMMENT ON TABLE scd2_internal.scd2_kept IS 'replaced versions, changed ids, the events of logs, and old run times';

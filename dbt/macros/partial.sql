@@ -19,16 +19,20 @@
   {# It takes every row to fill a new column, or to tell whether it is an old one renamed. #}
   {% set column_waits = added and (fills or gone) %}
 
-  {# Where a key has several rows, a withheld one may be the latest, or come too late for the log. #}
-  {% if not flags.EMPTY and on_duplicate == 'error' and scd2.copies_its_input() and not column_waits %}
+  {# A part of an extract would pass for the whole, and count as loaded. #}
+  {% set loads_extracts = values.get('extracted_at') or (values.get('backfill') and on_duplicate != 'sequence') %}
+  {# Where a key has several rows, a withheld one may be the latest. #}
+  {% if not flags.EMPTY and on_duplicate == 'error' and not loads_extracts and scd2.copies_its_input() and not column_waits %}
     {{ return(none) }}
   {% endif %}
   {% if not flags.EMPTY %}
     {% do log(model.name ~ ' records no rows under --sample, because they depend on those withheld.', info=true) %}
   {% endif %}
-  {% do values.update(source=no_rows) %}
+  {% do values.update(source=no_rows, backfill=none) %}
   {# Only a new column is worth writing, for the models downstream. #}
-  {% if server.columns and (column_waits or not added) %}
+  {% if loads_extracts %}
+    {% do values.update(dry_run=true, extracted_at=none, as_of=none) %}
+  {% elif server.columns and (column_waits or not added) %}
     {% do values.update(dry_run=true) %}
   {% endif %}
 {% endmacro %}

@@ -33,7 +33,7 @@
 
 {# Calls scd2_snapshot as the statement `name`, inside dbt's transaction. `server` is from inspect(). #}
 {% macro take_snapshot(name, server, values, expressions={}) %}
-  {% set counts = ['inserted', 'updated', 'deleted', 'overwritten', 'unchanged', 'stale'] %}
+  {% set counts = ['inserted', 'updated', 'deleted', 'overwritten', 'unchanged', 'stale', 'late'] %}
   {% if values.get('as_of') == 'run_started_at' %}
     {% do values.update(as_of=run_started_at) %}
   {% endif %}
@@ -55,12 +55,12 @@ from {{ server.schema }}.scd2_snapshot({{ scd2.named_arguments(values, expressio
 
   {% set dry_run = values.get('dry_run') | string | trim | lower in ['true', 't', 'yes', 'y', 'on', '1'] %}
   {% set summary = ['dry run'] if dry_run else [] %}
-  {% for count in counts if row[count] or count not in ['overwritten', 'stale'] %}
+  {% for count in counts if row[count] or count not in ['overwritten', 'stale', 'late'] %}
     {% do summary.append(row[count] | int ~ ' ' ~ count) %}
   {% endfor %}
   {{ return({
     'dry_run': dry_run,
     'summary': summary | join(', '),
-    'changed': 0 if dry_run else (row.inserted + row.updated + row.deleted + row.overwritten) | int,
+    'changed': 0 if dry_run else (row.inserted + row.updated + row.deleted + row.overwritten + row.late) | int,
   }) }}
 {% endmacro %}

@@ -224,8 +224,7 @@ void undo(Call &call) {
             run.mark_undone(own_id);
         const store::Tally &tally = undo.tally;
         call.result->add({pg::nullable(run.id), pg::nullable(tally.removed), pg::nullable(tally.extended),
-                          pg::nullable(tally.reopened), pg::nullable(tally.merged),
-                          pg::nullable(tally.added)});
+                          pg::nullable(tally.reopened), pg::nullable(tally.merged)});
     });
 }
 

@@ -9,10 +9,15 @@ extern "C" {
 namespace scd2::runlog {
 namespace {
 
+// A table that runs seldom keeps this many runs, however old.
+constexpr int64 runs_kept = 1000;
+
 void expire_own(const char *table_id, TimestampTz horizon) {
     static SPIPlanPtr plan = nullptr;
-    // The last old run that wrote stays, since an undo falls back to its run time.
-    run_as_owner(plan, R"(
+    // The last old run that wrote stays, since an undo falls back to its run time. So does the last old call
+    // that wrote, which tells scd2_since() how far back it can answer.
+    run_as_owner(plan,
+                 psprintf(R"(
         WITH marks AS (
             DELETE FROM {schema}.scd2_undo_marks WHERE (table_id, run_id, part) IN (
                 SELECT table_id, run_id, part FROM {schema}.scd2_undo_marks
@@ -30,10 +35,13 @@ void expire_own(const char *table_id, TimestampTz horizon) {
               AND run_id IS DISTINCT FROM (
                   SELECT max(run_id) FROM {schema}.scd2_run_log
                   WHERE table_id = $1::uuid AND finished_at < $2 AND in_effect AND action = 'snapshot')
+              AND run_id IS DISTINCT FROM (
+                  SELECT max(run_id) FROM {schema}.scd2_run_log WHERE table_id = $1::uuid AND finished_at < $2 AND %s)
             RETURNING *)
         INSERT INTO {schema}.scd2_kept (table_id, kind, run_id, part, logged_at)
         SELECT table_id, 'observed', run_id, 0, run_at FROM runs WHERE action = 'snapshot' AND undone_by IS NULL
         ON CONFLICT DO NOTHING)",
+                          may_have_written_sql),
                  {table_id, pg::Parameter::time(horizon), runs_kept});
 }
 

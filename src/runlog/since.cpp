@@ -8,17 +8,15 @@ namespace {
 
 void check_answerable(const table::History &history, int64 run_id) {
     enum { found_field, expired_field, complete_field };
-    // Runs expire oldest first, but for one. A run of 0.1.0 has no `late`, and kept no ids.
+    // The last old call that wrote never expires. A run of 0.1.0 has no `late`, and kept no ids.
     stream_as_owner(
-        R"(
+        psprintf(R"(
         SELECT bool_or(run_id = $2), min(run_id) > $2 AND NOT bool_or(created),
-               NOT bool_or(run_id > $2 AND (finished_at < horizon OR late IS NULL)
-                           AND (action <> 'snapshot' OR cardinality(schema_changes) > 0
-                                OR inserted + updated + deleted + overwritten + coalesce(late, 0) > 0))
-               AND (bool_or(run_id = $2 AND finished_at >= horizon) OR count(*) FILTER (WHERE run_id > $2) < $4)
+               NOT bool_or(run_id > $2 AND (finished_at < horizon OR late IS NULL) AND %s)
         FROM {schema}.scd2_run_log, (SELECT now() - $3 * interval '24 hours' AS horizon) AS h
-        WHERE table_id = (SELECT table_id FROM {schema}.scd2_tables WHERE table_id = $1::uuid AND target::oid = $5))",
-        {history.layout.id, run_id, int64{undo_days}, runs_kept, history.relid}, [&](TupleTableSlot *row) {
+        WHERE table_id = (SELECT table_id FROM {schema}.scd2_tables WHERE table_id = $1::uuid AND target::oid = $4))",
+                 may_have_written_sql),
+        {history.layout.id, run_id, int64{undo_days}, history.relid}, [&](TupleTableSlot *row) {
             slot_getallattrs(row);
             const bool found = pg::is_true(pg::get(row, found_field));
             if (!found && !row->tts_isnull[expired_field] && !pg::is_true(pg::get(row, expired_field)))

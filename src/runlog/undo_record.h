@@ -13,8 +13,6 @@
 namespace scd2::runlog {
 
 constexpr int undo_days = 30;
-// A table that runs seldom keeps this many runs in the log, however old.
-constexpr int64 runs_kept = 1000;
 
 // A hash of a key that lasts: through a dump, to another machine, and when a column is widened.
 class LastingHash {

@@ -239,8 +239,6 @@ std::optional<Settled> Timeline::write(bool hold_open) {
         const Period &period = each.version.period;
         if (each.row && period.end > each.row->period.end)
             (period.open ? tally.reopened : tally.extended)++;
-        tally.added += !each.row || period.start != each.row->period.start ||
-                       (!added_.empty() && edits_.differ(each.version, *each.row));
         if (hold_open && period.open && &each == &settled.back())
             return each;
         edits_.put(each.version, each.row);

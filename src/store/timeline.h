@@ -6,17 +6,16 @@
 
 namespace scd2::store {
 
-// What became of the stored versions, and how many were added.
+// What became of the stored versions.
 struct Tally {
     int64 removed = 0;
     int64 extended = 0;
     int64 reopened = 0;
     int64 merged = 0;
-    int64 added = 0;
 
     void operator+=(const Tally &other) {
         *this = {removed + other.removed, extended + other.extended, reopened + other.reopened,
-                 merged + other.merged, added + other.added};
+                 merged + other.merged};
     }
 };
 

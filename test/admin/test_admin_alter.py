@@ -107,7 +107,7 @@ def test_runs_can_still_be_undone_once_their_times_have_moved(conn, strategy, ch
     (undone,) = call(conn, "scd2_undo", "snap")
     assert (undone.removed, undone.reopened) == (20_010, 20_001)
     assert rows(conn, "SELECT count(*), count(dbt_valid_to), max(v) FROM snap") == [(40_000, 0, 1)]
-    assert call(conn, "scd2_undo", "snap", first.run_id)[0].removed == 40_000
+    assert call(conn, "scd2_undo", "snap", first.run_id, force=True)[0].removed == 40_000
 
 
 def test_the_tombstone_column_can_be_named_before_it_exists(conn):

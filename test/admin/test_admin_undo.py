@@ -317,7 +317,8 @@ def test_what_cannot_be_undone(conn, run):
         undo(conn, done)
     with refused("22023", "has no run"):
         undo(conn, other)
-    with refused("55000", "not a snapshot"):
+    call(conn, "scd2_prune", "snap", "2000-01-01")
+    with refused("55000", "scd2_prune.. that kept nothing"):
         call(conn, "scd2_undo", "snap", value(conn, "SELECT max(run_id) FROM scd2_runs"))
 
     conn.execute("CREATE TABLE copy (LIKE snap INCLUDING ALL); INSERT INTO copy TABLE snap")
@@ -326,7 +327,7 @@ def test_what_cannot_be_undone(conn, run):
             undo(conn, first, "copy", dry_run=dry_run)
 
     age_the_log(conn, "29 days")
-    assert undo(conn, first, dry_run=True).removed == 1
+    assert undo(conn, first, dry_run=True, force=True).removed == 1
     age_the_log(conn, "2 days")
     with refused("55000", "more than 30 days old"):
         undo(conn, first)
@@ -340,4 +341,4 @@ def test_what_cannot_be_undone(conn, run):
 def test_a_first_load_whose_marks_spill(conn):
     source = "SELECT 'key ' || n AS id FROM generate_series(1, 170000) AS n"
     snapshot(conn, source, "snap", "id", as_of="2024-01-01")
-    assert undo(conn).removed == 170000
+    assert undo(conn, force=True).removed == 170000

@@ -105,8 +105,8 @@ class History:
 class Outcome:
     """`refusals` has the SQLSTATE of each cause that applies. The extension may name any one of them.
 
-    With `splices`, a log has late events, and the versions and counts are not predicted. test_late_model.py has
-    the oracle for those.
+    With `splices`, a log has late events, and the versions and counts are not predicted.
+    test_late_model.py has the oracle for those.
     """
 
     history: History | None

@@ -149,7 +149,8 @@ class Edits:
         snapshot(self.conn, "log", "snap", "id", hard_deletes=self.hard_deletes, **STRATEGIES["check"], **LOG)
 
     def backfill(self):
-        source = f"SELECT id, chr(97 + hashint4(id + {self.rng.randrange(999)}) % 2 + 1) AS v FROM generate_series(0, 8) id"
+        letter = f"chr(98 + hashint4(id + {self.rng.randrange(999)}) % 2)"
+        source = f"SELECT id, {letter} AS v FROM generate_series(0, 8) AS id"
         as_of = f"{day(self.rng.randrange(6))} 12:00"
         snapshot(
             self.conn,

@@ -48,6 +48,8 @@ def age_the_log(conn, interval):
         UPDATE scd2_internal.scd2_run_log SET started_at = started_at - interval '{interval}',
                                 finished_at = finished_at - interval '{interval}';
         UPDATE scd2_internal.scd2_undo_marks SET logged_at = logged_at - interval '{interval}';
+        UPDATE scd2_internal.scd2_kept SET logged_at = logged_at - interval '{interval}'
+                               WHERE kind <> 'observed';
         UPDATE scd2_internal.scd2_tables SET logged_at = logged_at - interval '{interval}',
                                snapshot_at = snapshot_at - interval '{interval}',
                                alerted_at = ARRAY(SELECT unnest(alerted_at) - interval '{interval}');

@@ -34,7 +34,7 @@ Event deletion(std::optional<Time> updated_at) {
 
 Past closed_at(Time end) {
     Past past;
-    past.add(check, 1, end, 1);
+    past.add(Period::between(1, end));
     return past;
 }
 
@@ -153,27 +153,19 @@ TEST(Log, EventsApplyInTurn) {
     EXPECT_EQ(key.apply(row(5, Difference::none)).kind, Kind::insert);
 }
 
-TEST(Log, RedeliveryRevivesNothing) {
-    EXPECT_EQ(decide(timestamp_log, {}, row(9), closed_at(10)).kind, Kind::skip);
-    EXPECT_EQ(decide(timestamp_log, {}, row(10), closed_at(10)).kind, Kind::keep);
-    EXPECT_EQ(decide(timestamp_log, {}, row(11), closed_at(10)).kind, Kind::insert);
-    EXPECT_EQ(decide(check_log, tombstone, row(9)).kind, Kind::skip);
+TEST(Log, AnEventAfterAMistypedDeletionRevivesTheKey) {
+    KeyHistory key(timestamp_log, since_10, {});
+    EXPECT_EQ(key.apply(deletion(far_future)).at, now);
+    EXPECT_EQ(decide(timestamp_log, {}, row(now + 1), closed_at(now)).kind, Kind::insert);
 }
 
-TEST(Log, LateEventsFollowAMistypedOneDeletionsToo) {
-    KeyHistory key(timestamp_log, OpenVersion{50, far_future}, {});
-    EXPECT_EQ(key.apply(row(20)).kind, Kind::update);
-    EXPECT_EQ(key.apply(deletion(21)).kind, Kind::remove);
+TEST(Deletion, AnOlderRowRevivesNothing) {
+    EXPECT_EQ(decide(timestamp, {}, row(9), {10, true}).kind, Kind::skip);
+    EXPECT_EQ(decide(timestamp, tombstone, row(9), {{}, true}).kind, Kind::skip);
 }
 
-TEST(Log, ASecondMistypedEventDoesNotHideADeletion) {
-    Past past = closed_at(30);
-    past.add(timestamp_log, 40, 50, far_future);
-    EXPECT_EQ(decide(timestamp_log, OpenVersion{50, far_future + 1}, row(20), past).kind, Kind::skip);
-}
-
-TEST(Log, AMistypedEventAlwaysLeavesAVersion) {
-    EXPECT_EQ(decide(check_log, since_10, row(far_future, Difference::none)).kind, Kind::update);
+TEST(Dating, BackdatingStopsAtPrunedTime) {
+    EXPECT_EQ(decide(with(check, &Rules::pruned_until, Time{7}), {}, {20, 3}).at, 7);
 }
 
 TEST(Log, AMistypedEventIsNotBackdatedPastADeletion) {
@@ -182,9 +174,9 @@ TEST(Log, AMistypedEventIsNotBackdatedPastADeletion) {
     EXPECT_EQ(key.apply({far_future, 3}).at, now);
 }
 
-TEST(Log, AMistypedEventIsDatedAfterRedeliveredOnes) {
-    KeyHistory key(timestamp_log, OpenVersion{3, now + 5}, {});
-    EXPECT_EQ(key.apply(row(now + 5)).kind, Kind::keep);
+TEST(Log, AMistypedEventIsDatedAfterThoseThatLeftNoVersion) {
+    KeyHistory key(check_log, since_10, {});
+    EXPECT_EQ(key.apply(row(now + 5, Difference::none)).kind, Kind::keep);
     EXPECT_EQ(key.apply(deletion(far_future)).at, now + 6);
 }
 

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <random>
+#include <utility>
 #include <vector>
 
 #include "rules/decide.h"
@@ -55,17 +56,14 @@ void write(Versions &versions, const Action &action, int value) {
         versions.push_back({value, action.updated_at, action.at, std::nullopt, action.tombstone});
 }
 
-// With `frugal`, the past is withheld unless needs_past asks for it, as in a real run.
-Versions run(const Rules &rules, Versions versions, const Rows &rows, bool frugal = true) {
+Versions run(const Rules &rules, Versions versions, const Rows &rows) {
     std::optional<OpenVersion> open;
     Past past;
     for (const Version &version : versions)
         if (version.valid_to)
-            past.add(rules, version.valid_from, *version.valid_to, version.updated_at);
+            past.add(Period::between(version.valid_from, *version.valid_to));
         else
             open = {version.valid_from, version.updated_at, version.tombstone};
-    if (frugal && !needs_past(rules, open, rows.empty() ? std::nullopt : rows.back().updated_at))
-        past = {};
 
     KeyHistory key(rules, open, past);
     if (rows.empty())
@@ -180,6 +178,8 @@ TEST(EveryRun, LeavesNoGapWithoutADeletion) {
 
 TEST(EveryRun, WritesNothingWhenRepeatedLater) {
     for_every_run([](const Step &step) {
+        if (step.rules.is_log())
+            return; // its events are remembered, and never come again
         Rules later = step.rules;
         later.run_time += 3;
         later.believable_until += 3;
@@ -187,22 +187,19 @@ TEST(EveryRun, WritesNothingWhenRepeatedLater) {
     });
 }
 
-TEST(EveryRun, NeedsThePastOnlyWhenItSaysSo) {
-    for_every_run(
-        [](const Step &step) { ASSERT_EQ(run(step.rules, step.before, step.rows, false), step.after); });
-}
-
-TEST(EveryLog, GivesOneHistoryHoweverItIsDelivered) {
+TEST(EveryLog, GivesOneHistoryHoweverItIsCut) {
     for (unsigned seed = 0; seed < series_count; seed++) {
         Dice dice(seed);
         Rules rules = dice.rules(100);
         rules.on_duplicate = OnDuplicate::sequence;
         Rows log;
+        Rows batch;
         Versions piecemeal;
         for (Time at = 1; at <= 8; at++) {
             log.push_back(dice.row(at * 10));
-            Rows batch(log.end() - 1 - dice.below(static_cast<int>(log.size())), log.end());
-            piecemeal = run(rules, piecemeal, batch);
+            batch.push_back(log.back());
+            if (at == 8 || dice.one_in(2))
+                piecemeal = run(rules, piecemeal, std::exchange(batch, {}));
         }
         ASSERT_EQ(piecemeal, run(rules, {}, log)) << "seed " << seed;
     }

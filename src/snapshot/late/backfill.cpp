@@ -24,10 +24,8 @@ public:
         const TimestampTz *after = std::ranges::upper_bound(observed, plan.run_at);
         if (after != observed.end())
             next_ = std::max(scale.from_instant(*after), time_ + 1);
-        if (memory.observed_since && *memory.observed_since <= plan.run_at) {
-            previous_ = after == observed.begin() ? minus_infinity : scale.from_instant(after[-1]);
+        if (memory.observed_since && *memory.observed_since <= plan.run_at)
             return;
-        }
         // There may have been others, and any boundary may be from one.
         for (versions.start(); !versions.at_end(); versions.skip())
             for (Time boundary : {versions.peek().period.start, versions.peek().period.end})
@@ -44,7 +42,7 @@ public:
         const store::Version *live = timeline.live_at(time_);
         outcome_.impact.live += !!live;
         outcome_.impact.live_in_scope += !!live;
-        int64 *count = count_for(timeline, live, row);
+        int64 *count = count_for(live, row);
         if (count)
             ++*count;
         if (!count || count == &outcome_.counts.unchanged || count == &outcome_.counts.stale)
@@ -85,14 +83,10 @@ private:
     }
 
     // What the key counts as, if anything.
-    int64 *count_for(const store::Timeline &timeline, const store::Version *live, pg::Values row) const {
+    int64 *count_for(const store::Version *live, pg::Values row) const {
         runlog::Counts &counts = outcome_.counts;
-        if (!row || pg::is_true(row[fields_.deleted])) {
-            // A key that a later run saw first may be dated before this one, as it would be had they come in
-            // order.
-            const bool seen_later = live && live == timeline.first() && live->period.start > previous_;
-            return live && !seen_later ? &counts.deleted : row ? &counts.unchanged : nullptr;
-        }
+        if (!row || pg::is_true(row[fields_.deleted]))
+            return live ? &counts.deleted : row ? &counts.unchanged : nullptr;
         if (!live)
             return &counts.inserted;
         if (plan_.rules.strategy == Strategy::check)
@@ -110,8 +104,7 @@ private:
     Outcome &outcome_;
     const Comparer comparer_;
     const Time time_;
-    Time previous_ = time_; // the observations around it
-    Time next_ = infinity;
+    Time next_ = infinity; // observation
 };
 
 } // namespace

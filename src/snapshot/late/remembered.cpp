@@ -57,8 +57,10 @@ void Remembered::next_key() {
     pg::Vec<runlog::Entry> known;
     while (sorted_.current() && DatumGetInt64(sorted_.current()->tts_values[0]) == number_) {
         const pg::Values row = sorted_.take();
-        known.push(
-            {0, DatumGetInt64(row.datums[1]), static_cast<uint8>(row.datums[2]), pg::view_of(row.datums[3])});
+        const Time time = DatumGetInt64(row.datums[1]);
+        known.push({0, time,
+                    plan_.rules.is_future(time) ? uint8{mistyped} : static_cast<uint8>(row.datums[2]),
+                    pg::view_of(row.datums[3])});
     }
     known_ = known;
     number_++;
