@@ -98,9 +98,8 @@ def test_idle_tables_beside_a_failing_one_are_each_logged_once(shop):
     track(shop)
     last = max(row.run_id for row in run_job(shop).values())
     for number in (2, 3, 7):
-        shop.execute(
-            f"ALTER TABLE shop.t{number} DROP CONSTRAINT t{number}_pkey; INSERT INTO shop.t{number} VALUES (1)"
-        )
+        shop.execute(f"ALTER TABLE shop.t{number} DROP CONSTRAINT t{number}_pkey")
+        shop.execute(f"INSERT INTO shop.t{number} VALUES (1)")
     shop.execute("INSERT INTO shop.t5 VALUES (2)")
     result = run_job(shop)
     assert [name for name, row in result.items() if row.outcome != "done"] == ["t2", "t3", "t7"]
