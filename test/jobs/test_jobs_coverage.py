@@ -271,3 +271,9 @@ def test_exclude_cols_and_the_primary_key_in_a_plain_call(shop, database):
         snapshot(shop, "shop.staff", "snap", None, exclude_cols="password")
     with refused("42703"):
         snapshot(shop, "shop.staff", "snap", None, exclude_cols="pin", cols="md5(pin)")
+
+
+def test_exclude_cols_in_stacked_extracts(shop):
+    stacked = "SELECT *, date '2024-01-01' + n AS ds FROM shop.staff, generate_series(0, 1) AS n"
+    snapshot(shop, stacked, "history.staff", "id", extracted_at="ds", exclude_cols="password, n")
+    assert leaks(shop) == []

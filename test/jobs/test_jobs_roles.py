@@ -186,3 +186,15 @@ def test_a_subscriber_that_lacks_the_role_does_not_stall(new_cluster):
     wait_for(lambda: subscriber.psql("TABLE marker") == "1")
     assert subscriber.psql("SELECT count(*) FROM scd2_internal.job_definitions") == "1"
     assert subscriber.psql("SELECT count(*) FROM scd2_jobs") == "0"
+
+
+def test_erasing_reaches_the_message_of_a_failure(shop, database):
+    shop.execute("CREATE TABLE people AS VALUES ('ada@example.com'), ('other')")
+    track(shop, "people", "history.people", key="column1")
+    run_job(shop)
+    shop.execute("INSERT INTO people VALUES ('ada@example.com')")
+    assert "ada@example.com" in run_job(shop)["people"].message
+    shop.execute("DELETE FROM people WHERE column1 LIKE 'ada%'")
+    call(shop, "scd2_erase", "history.people", "column1 = 'ada@example.com'")
+    assert "ada@example.com" not in database.cluster.run_client("pg_dump", database=database.name)
+    assert alerts(shop) == {"people": ["failed"]}
