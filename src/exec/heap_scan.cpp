@@ -15,6 +15,7 @@ extern "C" {
 #include "optimizer/paths.h"
 #include "parser/parsetree.h"
 #include "pgstat.h"
+#include "storage/predicate.h"
 #include "utils/snapmgr.h"
 }
 
@@ -106,11 +107,10 @@ bool may_depend_on_more_than_tuple(Node *node, void *) {
 
 } // namespace
 
-HeapScan *HeapScan::of(PlannedStmt *statement) {
+HeapScan *HeapScan::of(PlannedStmt *statement, bool reads_every_page) {
     static_assert(MaxHeapTuplesPerPage < 1 << offset_bits);
     pg::Vec<PlainScan> scans;
-    // SERIALIZABLE needs the executor's predicate locks.
-    if (IsolationIsSerializable() || statement->subplans != NIL ||
+    if ((IsolationIsSerializable() && !reads_every_page) || statement->subplans != NIL ||
         !collect_plain_scans(statement, statement->planTree, scans) ||
         scans.size() > 1 << (row_id_bits - leaf_shift))
         return nullptr;
@@ -121,6 +121,7 @@ HeapScan *HeapScan::of(PlannedStmt *statement) {
     for (const PlainScan &scan : scans) {
         Relation relation = table_open(scan.relid, NoLock);
         pgstat_count_heap_scan(relation);
+        PredicateLockRelation(relation, heap->snapshot_);
         TupleDesc descriptor = RelationGetDescr(relation);
         Leaf &leaf =
             heap->leaves_.push({relation, scan.positions, Row(descriptor, scan.positions), scan.conditions,
@@ -219,7 +220,9 @@ int HeapScan::read_visible(const Leaf &leaf, BlockNumber block) {
             if (is_plainly_visible(tuple_at(offset), snapshot_))
                 return false;
             HeapTupleData tuple = heap_tuple(leaf, block, offset);
-            return !HeapTupleSatisfiesVisibility(&tuple, snapshot_, buffer_);
+            const bool visible = HeapTupleSatisfiesVisibility(&tuple, snapshot_, buffer_);
+            HeapCheckForSerializableConflictOut(visible, leaf.relation, &tuple, buffer_, snapshot_);
+            return !visible;
         };
         count = std::remove_if(visible_.begin(), visible_.begin() + count, invisible) - visible_.begin();
     }

@@ -29,8 +29,9 @@ public:
 
     // Null unless the query only reads plain columns from sequential scans of heap tables. Whatever else
     // could matter, such as row-level security or a foreign table, shows in the plan. Checks the caller's
-    // privileges as the executor does. Reads under the active snapshot.
-    static HeapScan *of(PlannedStmt *statement);
+    // privileges as the executor does. Reads under the active snapshot. Under SERIALIZABLE it is null too,
+    // unless the caller will read every page: then it takes the predicate locks of a sequential scan.
+    static HeapScan *of(PlannedStmt *statement, bool reads_every_page = false);
 
     const pg::Vec<Leaf> &leaves() const { return leaves_; }
     uint64 block_count() const { return block_count_; }
