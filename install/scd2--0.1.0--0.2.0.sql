@@ -57,6 +57,7 @@ ALTER TABLE scd2_internal.scd2_tables
 SET LOCAL search_path = @extschema@, pg_temp;
 
 \ir snapshot.sql
+\ir more_lookups.sql
 \ir lookup_ddl.sql
 \ir portable_result.sql
 \ir editing.sql

@@ -4,6 +4,7 @@
 \ir arguments.sql
 \ir snapshot.sql
 \ir lookups.sql
+\ir more_lookups.sql
 \ir lookup_ddl.sql
 \ir citus.sql
 \ir portable_result.sql

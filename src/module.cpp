@@ -1,6 +1,7 @@
 // Loading the library, and the casts behind the argument types.
 #include "citus/citus.h"
 #include "lookup/inline/inline.h"
+#include "lookup/settings.h"
 #include "pg/time.h"
 #include "snapshot/find/recent_rows.h"
 
@@ -16,6 +17,7 @@ void _PG_init(void) { // NOLINT(bugprone-reserved-identifier)
     DefineCustomBoolVariable("scd2.recent_rows", "Lets a run skip the rows that the previous run has seen.",
                              "It changes only how long a run takes.", &scd2::snapshot::recent_rows_enabled,
                              true, PGC_USERSET, 0, nullptr, nullptr, nullptr);
+    scd2::lookup::define_settings();
     MarkGUCPrefixReserved("scd2");
     scd2::lookup::install_inlining_hook();
     scd2::citus::install();

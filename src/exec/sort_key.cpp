@@ -1,17 +1,35 @@
 #include "exec/sort_key.h"
 
 extern "C" {
+#include "access/genam.h"
+#include "access/table.h"
+#include "catalog/pg_collation.h"
+#include "catalog/pg_enum.h"
 #include "libpq/pqformat.h"
+#include "utils/fmgroids.h"
+#include "utils/formatting.h"
 #include "utils/numeric.h"
+#include "utils/snapmgr.h"
+#include "utils/typcache.h"
 #include "utils/uuid.h"
 }
 
 namespace scd2::exec {
+namespace {
+
+// An extension's type has no fixed id, so it is known by how it compares.
+bool is_citext(Oid type) {
+    const TypeCacheEntry *entry = lookup_type_cache(type, TYPECACHE_CMP_PROC);
+    return entry->typlen == -1 && OidIsValid(entry->cmp_proc) &&
+           pg::same(get_func_name(entry->cmp_proc), "citext_cmp");
+}
+
+} // namespace
 
 SortKey::Kind SortKey::kind_of(const pg::Column &column) {
     if (OidIsValid(column.collation) && !get_collation_isdeterministic(column.collation))
         return Kind::none;
-    switch (getBaseType(column.type)) {
+    switch (const Oid type = getBaseType(column.type)) {
     case BOOLOID:
     case INT2OID:
         return Kind::int16;
@@ -34,7 +52,7 @@ SortKey::Kind SortKey::kind_of(const pg::Column &column) {
     case BPCHAROID:
         return Kind::padded_text;
     default:
-        return Kind::none;
+        return type_is_enum(type) ? Kind::label : is_citext(type) ? Kind::citext : Kind::none;
     }
 }
 
@@ -42,7 +60,7 @@ bool SortKey::can_write(const pg::Columns &columns) {
     return !columns.map(kind_of).contains(Kind::none);
 }
 
-SortKey::SortKey(const pg::Columns &columns) : kinds_(columns.map(kind_of)) {
+SortKey::SortKey(const pg::Columns &columns) : kinds_(columns.map(kind_of)), labels_(columns.map(labels_of)) {
     initStringInfo(&bytes_);
 }
 
@@ -74,10 +92,52 @@ void SortKey::add(int column, NullableDatum value) {
         return add_numeric(value.value);
     case Kind::text:
         return add_text(pg::view_of(value.value));
+    case Kind::label:
+        return add_label(column, DatumGetObjectId(value.value));
+    case Kind::citext: {
+        const std::string_view text = pg::view_of(value.value);
+        return add_text(str_tolower(text.data(), text.size(), DEFAULT_COLLATION_OID));
+    }
     case Kind::padded_text:
         std::string_view padded = pg::view_of(value.value);
         return add_text(padded.substr(0, padded.find_last_not_of(' ') + 1));
     }
+}
+
+// Adding a label can renumber the others. Reading them under the query's snapshot gives every parallel worker
+// the same numbers.
+pg::Vec<SortKey::Label> SortKey::labels_of(const pg::Column &column) {
+    pg::Vec<Label> labels;
+    if (kind_of(column) != Kind::label)
+        return labels;
+    ScanKeyData key;
+    ScanKeyInit(&key, Anum_pg_enum_enumtypid, BTEqualStrategyNumber, F_OIDEQ,
+                ObjectIdGetDatum(getBaseType(column.type)));
+    Relation catalog = table_open(EnumRelationId, AccessShareLock);
+    SysScanDesc scan = systable_beginscan(catalog, EnumTypIdLabelIndexId, true,
+                                          ActiveSnapshotSet() ? GetActiveSnapshot() : nullptr, 1, &key);
+    while (HeapTuple row = systable_getnext(scan)) {
+        const auto *label = reinterpret_cast<Form_pg_enum>(GETSTRUCT(row));
+        labels.push({label->oid, label->enumsortorder});
+    }
+    systable_endscan(scan);
+    table_close(catalog, AccessShareLock);
+    // From here on, the order is a whole number.
+    std::ranges::sort(labels, {}, &Label::order);
+    for (int i = 0; i < labels.size(); i++)
+        labels[i].order = i;
+    std::ranges::sort(labels, {}, &Label::id);
+    return labels;
+}
+
+// A label that is newer than the snapshot comes after all others.
+void SortKey::add_label(int column, Oid id) {
+    const pg::Vec<Label> &labels = labels_[column];
+    const Label *label = std::ranges::lower_bound(labels, id, {}, &Label::id);
+    const bool known = label != labels.end() && label->id == id;
+    add_integer(known ? static_cast<int32>(label->order) : PG_INT32_MAX, sizeof(int32));
+    if (!known)
+        add_integer(id);
 }
 
 // Text holds no zero byte, so with one it sorts before whatever starts with it.

@@ -20,13 +20,21 @@ public:
     std::string_view bytes() const { return {bytes_.data, static_cast<size_t>(bytes_.len)}; }
 
 private:
-    enum class Kind { none, int16, int32, int64, numeric, uuid, bytea, text, padded_text };
+    enum class Kind { none, int16, int32, int64, numeric, uuid, bytea, text, padded_text, citext, label };
 
+    struct Label {
+        Oid id;
+        float4 order;
+    };
+
+    static pg::Vec<Label> labels_of(const pg::Column &column);
+    void add_label(int column, Oid id);
     static Kind kind_of(const pg::Column &column);
     void add_numeric(Datum value);
     void add_text(std::string_view text);
 
     pg::Vec<Kind> kinds_;
+    pg::Vec<pg::Vec<Label>> labels_; // of each column that is an enum, in order of id
     StringInfoData bytes_;
 };
 

@@ -1,4 +1,6 @@
-// scd2_lookup() and scd2_history(): one key's row at a moment, and its whole life.
+// scd2_lookup(), scd2_as_of() with a key, and scd2_history().
+#include "lookup/by_key.h"
+
 #include "lookup/diff/change_finder.h"
 #include "lookup/diff/ordered.h"
 #include "lookup/key_argument.h"
@@ -51,19 +53,6 @@ pg::Select prepare(Table &target, std::optional<pg::Select> &kept, const Paramet
         kept = select;
     }
     return select;
-}
-
-// Reading the index backwards from the moment finds the version at once, however many the key has.
-pg::Select select_version(const Table &target, const char *matches_key, List *trees) {
-    return {pg::fill(R"(
-        SELECT {row} FROM {table} AS t WHERE {matches_key} AND {valid}
-        ORDER BY {start} DESC LIMIT 1)",
-                     {{"row", target.history.distribution ? target.row_sql() : "pg_catalog.to_jsonb(t.*)"},
-                      {"table", target.history.sql},
-                      {"matches_key", matches_key},
-                      {"valid", is_valid_at_sql(target, psprintf("$%d", list_length(trees)))},
-                      {"start", target.history.meta_sql(table::Meta::valid_from, "t")}}),
-            trees};
 }
 
 // Writes {"column": {"old": ..., "new": ...}}.
@@ -137,30 +126,40 @@ Datum row_to_jsonb(const Table &target, Datum row) {
     return JsonbPGetDatum(JsonbValueToJsonb(&json));
 }
 
-std::optional<Parameters> key_argument(const Table &target, FunctionCallInfo fcinfo) {
-    return read_key(target, PG_GETARG_DATUM(1), get_fn_expr_argtype(fcinfo->flinfo, 1));
+std::optional<Parameters> key_argument(const Table &target, FunctionCallInfo fcinfo, int position = 1) {
+    return read_key(target, PG_GETARG_DATUM(position), get_fn_expr_argtype(fcinfo->flinfo, position));
 }
 
-} // namespace
+enum class Form { row, json };
 
-SQL_FUNCTION(scd2_lookup) {
-    Table &target = Table::of_table(PG_GETARG_OID(0));
+// Returns 0 if the key had no version then.
+Datum find_version(Table &target, FunctionCallInfo call, int key_position, std::optional<Datum> time,
+                   Form form) {
     MemoryContext caller = CurrentMemoryContext;
     Datum found = 0;
     pg::with_spi([&] {
-        std::optional<Parameters> wanted = key_argument(target, fcinfo);
+        std::optional<Parameters> wanted = key_argument(target, call, key_position);
         if (!wanted)
             return;
         Parameters &parameters = *wanted;
-        pg::TimeScale scale = target.scale();
+        const pg::TimeScale scale = target.scale();
         // The clock, not now(): that would miss a run made earlier in this transaction.
-        Timestamp at = PG_NARGS() > 2 ? scale.parse(pg::string_of(PG_GETARG_DATUM(2)), "at")
-                                      : scale.from_instant(GetCurrentTimestamp());
+        const Timestamp at =
+            time ? scale.parse(pg::string_of(*time), "at") : scale.from_instant(GetCurrentTimestamp());
         parameters.push({scale.type, TimestampGetDatum(at)});
 
-        pg::Select select =
-            prepare(target, target.version_by_key, parameters,
-                    [&](const char *key, List *trees) { return select_version(target, key, trees); });
+        const pg::Select select = prepare(
+            target, target.version_by_key[static_cast<int>(form)], parameters,
+            [&](const char *matches_key, List *trees) {
+                // A subquery's row is a record, which takes the table's type column by column.
+                const char *row = target.history.distribution
+                                      ? target.row_sql()
+                                      : psprintf("ROW(t.*)::%s", pg::type_sql(target.row_type->tdtypeid));
+                return pg::Select(version_at_sql(target,
+                                                 form == Form::json ? "pg_catalog.to_jsonb(t.*)" : row,
+                                                 matches_key, psprintf("$%d", list_length(trees))),
+                                  trees);
+            });
         with_snapshot(target, [&] {
             table::cluster().portably(target.history, [&] {
                 select.stream(
@@ -174,11 +173,56 @@ SQL_FUNCTION(scd2_lookup) {
             });
         });
     });
-    // A worker would have written the times in its own zone.
-    if (found && target.history.distribution)
-        found = row_to_jsonb(target, found);
-    fcinfo->isnull = !found;
     return found;
+}
+
+} // namespace
+
+// It reads the index backwards from the moment. The first version that it meets is the answer, unless the key
+// was deleted then, or dbt left versions that overlap. The limit allows for the second case, and keeps the
+// first from reading the key's whole past.
+//
+// A limit that the planner cannot see makes it choose the plan that gives a first row soonest. Citus takes
+// only constants there.
+const char *version_at_sql(const Table &target, const char *outputs, const char *matches_key,
+                           const char *time) {
+    return pg::fill(
+        R"(
+        SELECT {outputs} FROM (
+            SELECT t.* FROM {table} AS t WHERE {matches_key} AND {start} OPERATOR(pg_catalog.<=) {time}
+            ORDER BY {key} DESC, {start} DESC LIMIT {limit}
+        ) AS t WHERE {not_ended} AND {live} ORDER BY {start} DESC LIMIT 1)",
+        {{"outputs", outputs},
+         {"table", target.history.sql},
+         {"matches_key", matches_key},
+ // The planner does not know that IS NULL leaves a part only one value.
+ {"key", pg::join(key_sql(target), " DESC, ")},
+         {"start", target.history.meta_sql(table::Meta::valid_from, "t")},
+         {"time", comparable_sql(target, time, table::Meta::valid_from)},
+         {"limit", target.history.distribution ? "8" : "(SELECT 8)"},
+         {"not_ended", ends_after_sql(target, comparable_sql(target, time, table::Meta::valid_to))},
+         {"live", is_live_sql(target)}});
+}
+
+SQL_FUNCTION(scd2_lookup) {
+    Table &target = Table::of_table(PG_GETARG_OID(0));
+    const std::optional<Datum> time = PG_NARGS() > 2 ? std::optional(PG_GETARG_DATUM(2)) : std::nullopt;
+    // One of Citus's workers would write the times in its own zone.
+    const Form form = target.history.distribution ? Form::row : Form::json;
+    const Datum found = find_version(target, fcinfo, 1, time, form);
+    fcinfo->isnull = !found;
+    return found && form == Form::row ? row_to_jsonb(target, found) : found;
+}
+
+// scd2_as_of() with a key, for the cases that its inlined query does not cover.
+SQL_FUNCTION(scd2_version_rows) {
+    FuncCallContext *call = SRF_IS_FIRSTCALL() ? SRF_FIRSTCALL_INIT() : SRF_PERCALL_SETUP();
+    if (call->call_cntr == 0 && !PG_ARGISNULL(1) && !PG_ARGISNULL(2)) {
+        Table &target = Table::of_row_type(get_fn_expr_argtype(fcinfo->flinfo, 0));
+        if (Datum found = find_version(target, fcinfo, 2, PG_GETARG_DATUM(1), Form::row))
+            SRF_RETURN_NEXT(call, found);
+    }
+    SRF_RETURN_DONE(call);
 }
 
 SQL_FUNCTION(scd2_history) {

@@ -102,7 +102,7 @@ Values split(const table::Key &key, Datum value, Oid type) {
     return {{type, value}};
 }
 
-// Such a number is a valid question, and no row is its answer.
+// A number that the key's type cannot hold finds no row, and is not an error.
 bool is_out_of_range(const pg::Parameter &given, Oid wanted) {
     if (given.null || (given.type != INT4OID && given.type != INT8OID))
         return false;
@@ -122,11 +122,19 @@ const char *text_of(const pg::Parameter &given, pg_tz *zone) {
     return text;
 }
 
+bool is_integer(Oid type) {
+    return type == INT2OID || type == INT4OID || type == INT8OID;
+}
+
 // Going through text converts between any two types and, unlike a cast, does not round 1.4 to the key 1.
 pg::Parameter converted(const Table &target, const pg::Parameter &given, const pg::Column &part) {
     Oid type = getBaseType(part.type);
     if (given.null || given.type == type)
         return {type, given.value, given.null};
+    // The range has been checked, and a Datum holds all three types alike.
+    if (is_integer(type) && (given.type == INT4OID || given.type == INT8OID))
+        return {type, Int64GetDatum(given.type == INT4OID ? DatumGetInt32(given.value)
+                                                          : DatumGetInt64(given.value))};
     // An instant's day or time of day is that in the table's zone. As a string, it is the same in every
     // table.
     pg_tz *zone = target.scale().zone;

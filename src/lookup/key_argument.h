@@ -1,4 +1,4 @@
-// The `key` argument of scd2_lookup() and scd2_history().
+// The `key` argument of scd2_lookup(), scd2_history() and scd2_as_of().
 #pragma once
 
 #include "lookup/table.h"

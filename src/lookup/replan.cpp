@@ -19,22 +19,23 @@ extern "C" {
 namespace scd2::lookup {
 namespace {
 
-constexpr std::array names{"scd2_current", "scd2_as_of",   "scd2_between",
-                           "scd2_diff",    "scd2_changes", "scd2_join"};
+constexpr std::array names{"scd2_current", "scd2_as_of", "scd2_between", "scd2_diff",
+                           "scd2_changes", "scd2_join",  "scd2_spells"};
 
-std::array<std::optional<uint32>, names.size()> hashes; // by which the server's caches know them
+// The server's caches know the functions by these. scd2_as_of has two forms.
+std::array<std::optional<uint32>, names.size() + 1> hashes;
 bool replanning = false;
 
 // Visits each function's row in pg_proc. The overloads in C only raise an error.
-void for_each_lookup(Oid schema, pg::Callback<void(size_t, HeapTuple)> visit) {
-    for (size_t i = 0; i < names.size(); i++) {
-        CatCList *overloads = SearchSysCacheList1(PROCNAMEARGSNSP, CStringGetDatum(names[i]));
+void for_each_lookup(Oid schema, pg::Callback<void(HeapTuple)> visit) {
+    for (const char *name : names) {
+        CatCList *overloads = SearchSysCacheList1(PROCNAMEARGSNSP, CStringGetDatum(name));
         for (int j = 0; j < overloads->n_members; j++) {
             HeapTuple row = &overloads->members[j]->tuple;
             auto *function = reinterpret_cast<Form_pg_proc>(GETSTRUCT(row));
             if (function->pronamespace == schema && function->prolang == SQLlanguageId &&
                 OidIsValid(function->prosupport))
-                visit(i, row);
+                visit(row);
         }
         ReleaseSysCacheList(overloads);
     }
@@ -44,7 +45,7 @@ void for_each_lookup(Oid schema, pg::Callback<void(size_t, HeapTuple)> visit) {
 void replan_lookups_everywhere() {
     Relation catalog = table_open(ProcedureRelationId, AccessShareLock);
     for_each_lookup(table::Extension::installed().schema,
-                    [&](size_t, HeapTuple row) { CacheInvalidateHeapTuple(catalog, row, nullptr); });
+                    [&](HeapTuple row) { CacheInvalidateHeapTuple(catalog, row, nullptr); });
     table_close(catalog, AccessShareLock);
 }
 
@@ -81,9 +82,11 @@ bool names_history_table(const RangeVar *name) {
 } // namespace
 
 void learn_lookups(Oid schema) {
-    for_each_lookup(schema, [](size_t i, HeapTuple row) {
+    size_t count = 0;
+    for_each_lookup(schema, [&](HeapTuple row) {
         Oid function = reinterpret_cast<Form_pg_proc>(GETSTRUCT(row))->oid;
-        hashes[i] = GetSysCacheHashValue1(PROCOID, ObjectIdGetDatum(function));
+        if (count < hashes.size())
+            hashes[count++] = GetSysCacheHashValue1(PROCOID, ObjectIdGetDatum(function));
     });
 }
 

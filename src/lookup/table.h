@@ -22,8 +22,8 @@ struct Table {
     bool is_current = false; // until it is invalidated
 
     // Made on first use.
-    std::array<Query *, 3> inlined{}; // by the number of times that the function takes
-    std::optional<pg::Select> version_by_key;
+    std::array<Query *, 3> inlined{};                        // by the number of times that the function takes
+    std::array<std::optional<pg::Select>, 2> version_by_key; // as a row, and as jsonb
     std::optional<pg::Select> versions_by_key;
 
     // These check that the caller may read the table, and lock it.

@@ -10,7 +10,7 @@ import pytest
 from harness.database import rows, snapshot, value
 
 DAYS = range(8)
-WAYS = ["read committed", "serializable"]
+METHODS = ["sort", "query"]
 
 
 def moment(day):
@@ -51,11 +51,11 @@ def steps(versions, days):
     ]
 
 
-@pytest.mark.parametrize("isolation", WAYS)
+@pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("seed", range(2))
-def test_overlaps_make_no_false_inserts_or_deletes(conn, seed, isolation):
+def test_overlaps_make_no_false_inserts_or_deletes(conn, seed, method):
     versions = make_faulty_history(conn, seed)
-    conn.execute(f"SET default_transaction_isolation = '{isolation}'")
+    conn.execute(f"SET scd2.lookup_method = {method}")
     for since, until in combinations((-1, *DAYS), 2):
         bounds = (moment(since) if since >= 0 else None, moment(until))
         columns = "SELECT (key -> 'id')::int, {}, (before).n, (after).n FROM {}(NULL::h, %s::timestamptz, %s)"

@@ -68,11 +68,11 @@ def sorts_by_itself(conn, call):
 def check_paths_agree(conn):
     for call in CALLS:
         query = f"SELECT r::text FROM {call} AS r"
-        conn.execute("SET default_transaction_isolation = serializable")
+        conn.execute("SET scd2.lookup_method = query")
         assert not sorts_by_itself(conn, call)
         expected = rows(conn, query)
         assert len(expected) > KEYS / 10
-        conn.execute("RESET default_transaction_isolation")
+        conn.execute("RESET scd2.lookup_method")
         # With the least memory, the runs are merged in several passes.
         for memory in ("64kB", "1MB", "64MB"):
             conn.execute(f"SET work_mem = '{memory}'")
@@ -81,12 +81,52 @@ def check_paths_agree(conn):
         with conn.transaction():
             conn.execute(ON_WORKERS)
             assert rows(conn, query) == expected
+        with conn.transaction():
+            conn.execute(f"SET TRANSACTION ISOLATION LEVEL SERIALIZABLE; {ON_WORKERS}")
+            assert rows(conn, query) == expected
 
 
 @pytest.mark.parametrize("kind", KEY_COLUMNS)
 def test_keys(conn, kind):
     make_history(conn, KEY_COLUMNS[kind])
     check_paths_agree(conn)
+
+
+def test_an_enum_key_keeps_the_order_of_its_labels(conn):
+    conn.execute("CREATE TYPE size AS ENUM ('m', 'l'); ALTER TYPE size ADD VALUE 's' BEFORE 'm'")
+    make_history(conn, {"k": "(enum_range(NULL::size))[abs(n) % 4]", "l": "n"}, keep_enums=True)
+    check_paths_agree(conn)
+
+
+def test_a_citext_key(conn, installation):
+    if not installation.has_extension("citext"):
+        pytest.skip("this server has no citext")
+    conn.execute("CREATE EXTENSION citext")
+    make_history(conn, {"k": "(chr(65 + (day + abs(n)) % 2 * 32) || n + 5000)::citext"})
+    check_paths_agree(conn)
+
+
+@pytest.mark.parametrize("workers", ["SELECT", ON_WORKERS], ids=["alone", "on workers"])
+@pytest.mark.parametrize("reads_first", [True, False])
+@pytest.mark.parametrize(
+    "edit", ["DELETE FROM h WHERE k = 1", "INSERT INTO h (k, dbt_valid_from) VALUES (9999, '2026-03-02')"]
+)
+def test_serializable_notices_a_write_that_a_diff_missed(database, conn, edit, reads_first, workers):
+    """Each transaction reads what the other writes, so they cannot both commit."""
+    make_history(conn)
+    conn.execute("CREATE TABLE totals (n bigint)")
+    conn.execute("VACUUM h")
+    conn.execute("SET default_transaction_isolation = serializable")
+    assert sorts_by_itself(conn, CALLS[0])
+    with database.connect() as editor:
+        editor.execute("BEGIN ISOLATION LEVEL SERIALIZABLE; TABLE totals")
+        conn.execute(f"BEGIN; {workers}")
+        steps = [(conn, f"SELECT count(*) FROM {CALLS[0]}"), (editor, edit)]
+        for session, statement in steps if reads_first else reversed(steps):
+            session.execute(statement)
+        conn.execute("INSERT INTO totals VALUES (1); COMMIT")
+        with pytest.raises(psycopg.errors.SerializationFailure):
+            editor.execute("COMMIT")
 
 
 def test_a_key_that_is_an_expression(conn):
@@ -160,21 +200,34 @@ def test_keys_that_are_equal_only_by_their_collation(conn):
 
 
 @pytest.mark.parametrize(
-    ("condition", "sorted_join"),
+    "condition",
     [
-        ("a.k = b.k", True),
-        ("a.k::bigint + 1 = b.k AND a.v = b.v", True),
-        ("a.note = b.note", True),
-        # All of b has one value, so no part of it fits in memory.
-        ("a.k = b.k * 0", False),
+        "a.k = b.k",
+        "a.k::bigint + 1 = b.k AND a.v = b.v",
+        "a.note = b.note",
+        # All of b has one value, so even its versions of one moment do not fit in memory.
+        "a.k = b.k * 0",
+        "a.k * 0 = b.k",
+        "a.k = b.k AND a.v > 0 AND b.v IS NULL",
+        "b.k <> 0 AND a.k = 1000 / b.k",
     ],
 )
-def test_a_join_larger_than_memory(conn, condition, sorted_join):
+def test_a_join_in_memory_and_larger_than_memory(conn, condition):
     make_history(conn)
-    conn.execute("SET work_mem = 64; SET jit = off")
-    assert sorts_by_itself(conn, f"scd2_join(NULL::h, NULL::h, '{condition}')") == sorted_join
     boundaries = "SELECT generate_series(timestamptz '2026-02-28', '2026-03-05', '1 day')"
-    assert rows(conn, JOIN_FAULTS.format(a="h", b="h", condition=condition, boundaries=boundaries)) == []
+    for memory in ("64MB", "64kB"):
+        conn.execute(f"SET work_mem = '{memory}'; SET jit = off")
+        assert sorts_by_itself(conn, f"scd2_join(NULL::h, NULL::h, '{condition}')") == (memory == "64kB")
+        assert rows(conn, JOIN_FAULTS.format(a="h", b="h", condition=condition, boundaries=boundaries)) == []
+
+
+@pytest.mark.parametrize(("keys", "sorted_join"), [(200, False), (1, True)])
+def test_the_server_joins_a_small_history_unless_it_has_a_deep_key(conn, keys, sorted_join):
+    make_history(conn)
+    log = f"SELECT n % {keys} AS k, n, date '2026-01-01' + n AS day FROM generate_series(1, 200) AS n"
+    snapshot(conn, log, "small", "k", strategy="timestamp", updated_at="day", on_duplicate="sequence")
+    conn.execute("ANALYZE small; SET work_mem = 64")
+    assert sorts_by_itself(conn, "scd2_join(NULL::small, NULL::h, 'a.k = b.k')") == sorted_join
 
 
 def make_history_with_a_time_in_its_key(conn):

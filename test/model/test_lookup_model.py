@@ -2,6 +2,7 @@
 
 import random
 from datetime import UTC, timedelta
+from itertools import pairwise
 
 from hypothesis.stateful import invariant, precondition
 
@@ -13,12 +14,20 @@ from support.lookups import JOIN_FAULTS
 
 TICK = timedelta(microseconds=1)
 MOMENTS_PER_CHECK = 4
+METHODS = ["auto", "sort", "query"]
+CONDITIONS = ["a.id = b.id + 1", "b.shop = a.shop", "a.id < b.id", "a.shop = b.shop AND b.id > 1"]
 
 
 class LookupChecks(Machine):
     """Versions are compared by their ids, which the machine has already checked."""
 
     checked = None
+    dropped = frozenset()
+
+    def _drop(self, name):
+        if name in self.columns:
+            self.dropped |= {name}
+        super()._drop(name)
 
     @precondition(lambda self: self.history and self.history.versions and self.history != self.checked)
     @invariant()
@@ -29,6 +38,10 @@ class LookupChecks(Machine):
         rng = random.Random(str(sorted(self.versions)))
         moments = sorted(rng.choices(self.moments(), k=MOMENTS_PER_CHECK))
 
+        method = rng.choice(METHODS)
+        self.conn.execute(f"SET scd2.lookup_method = {method}")
+        self.tally[method] += 1
+
         assert self.ids("scd2_current(NULL::snap)") == sorted(self.state(INFINITY).values())
         for at in moments:
             assert self.ids("scd2_as_of(NULL::snap, %s)", at) == sorted(self.state(at).values())
@@ -37,7 +50,8 @@ class LookupChecks(Machine):
             self.check_diff(since, until)
             self.check_changes(since, until)
         self.check_key(rng.choice(sorted(self.history.versions, key=str)), moments)
-        self.check_join(rng.choice(["a.id = b.id + 1", "b.shop = a.shop", "a.id < b.id"]))
+        self.check_join(rng.choice(CONDITIONS))
+        self.check_spells()
         self.tally["checks"] += 1
 
     def moments(self):
@@ -81,7 +95,8 @@ class LookupChecks(Machine):
             assert change == ("insert" if not before else "update" if after else "delete")
             assert state.pop(key, None) == before
             if before and after:
-                assert sorted(changed) == self.differing(before, after)
+                assert self.surely_changed(before, after) <= set(changed) <= self.differing(before, after)
+                assert len(changed) == len(set(changed))
             if after:
                 state[key] = after
             keys.append(key)
@@ -90,19 +105,27 @@ class LookupChecks(Machine):
 
     def differing(self, before, after):
         old, new = self.versions[before].values, self.versions[after].values
-        return sorted(name for name in new if old[name] != new[name])
+        return {name for name in new if old[name] != new[name]}
+
+    def surely_changed(self, before, after):
+        """The model does not know whether a dropped column turned NULL before it was dropped, or by that."""
+        new = self.versions[after].values
+        return {name for name in self.differing(before, after) if name not in self.dropped or new[name] is not None}
 
     def check_changes(self, since, until):
         assert self.apply("scd2_changes", since, until)[0] == self.state(until)
 
     def check_diff(self, since, until):
-        def values(state):
-            return {key: self.versions[scd_id].values for key, scd_id in state.items()}
-
-        old, new = values(self.state(since)), values(self.state(until))
+        old, new = self.state(since), self.state(until)
         state, keys = self.apply("scd2_diff", since, until)
-        assert values(state) == new
-        assert len(keys) == sum(old.get(key) != new.get(key) for key in old | new)
+        assert len(keys) == len(set(keys))
+        assert state.keys() == new.keys()
+        for key in new:
+            if key in keys:
+                assert state[key] == new[key]
+                assert key not in old or self.differing(old[key], new[key])
+            else:
+                assert not self.surely_changed(old[key], new[key])
 
     def check_key(self, key, moments):
         parts = [None if part is None else str(part) for part in key]
@@ -114,6 +137,8 @@ class LookupChecks(Machine):
                 self.id_column.strip('"'),
             )
             assert found == self.state(at).get(key)
+            keyed = f"SELECT {self.id_column} FROM scd2_as_of(NULL::snap, %s, %s::text[])"
+            assert self.query(keyed, self.argument(at), parts) == ([(found,)] if found else [])
 
         expected, alive = [], False
         for at in sorted({t for v in self.history.versions[key] for t in (v.valid_from, v.valid_to) if t}):
@@ -121,6 +146,23 @@ class LookupChecks(Machine):
             if alive or was_alive:
                 expected.append(("delete" if not alive else "update" if was_alive else "insert",))
         assert self.query("SELECT change FROM scd2_history('snap', %s::text[])", parts) == expected
+
+    def check_spells(self):
+        """A spell starts where a key was absent just before, or had another value."""
+        expected = [
+            version.scd_id
+            for life in self.history.versions.values()
+            for before, version in pairwise([None, *life])
+            if not version.tombstone
+            and (
+                not before
+                or before.tombstone
+                or before.valid_to != version.valid_from
+                or before.values["id"] != version.values["id"]
+            )
+        ]
+        found = self.query(f"SELECT (version).{self.id_column} FROM scd2_spells(NULL::snap, 'id')")
+        assert sorted(scd_id for (scd_id,) in found) == sorted(expected)
 
     def check_join(self, condition):
         meta = {
@@ -139,7 +181,7 @@ class Lookups(LookupChecks, Everything):
 
 
 def test_lookups_agree_with_the_model(database):
-    reach = {"checks": 100}
+    reach = {"checks": 100} | dict.fromkeys(METHODS, 10)
     for function in ("scd2_diff", "scd2_changes"):
         reach |= {f"{function} {change}": 5 for change in ("insert", "update", "delete")}
     explore(Lookups, database, runs=1000, reach=reach)

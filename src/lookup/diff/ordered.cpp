@@ -1,6 +1,7 @@
 #include "lookup/diff/ordered.h"
 
 #include "lookup/key_sql.h"
+#include "lookup/settings.h"
 #include "lookup/validity.h"
 
 namespace scd2::lookup {
@@ -84,11 +85,11 @@ private:
 
 OrderedVersions *read_in_order(const Table &target, const Window &window) {
     const char *sql = window_sql(target, window);
-    if (!target.history.distribution) {
+    if (!target.history.distribution && method != plain_query) {
         const Plan *plan = pg::plan_serially(sql, key_trees(target))->planTree;
         // Walking the key's index takes longer than sorting, but gives the first rows at once and needs no
         // disk.
-        bool walks_index = window.selects_whole_past() && !IsA(plan, Sort);
+        bool walks_index = method != own_sort && window.selects_whole_past() && !IsA(plan, Sort);
         if (OrderedVersions *versions =
                 walks_index ? nullptr : sort_from_heap(target, window, plan->total_cost))
             return versions;

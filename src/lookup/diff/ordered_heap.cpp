@@ -4,6 +4,7 @@
 #include "exec/spool.h"
 #include "lookup/diff/ordered.h"
 #include "lookup/diff/page_reader.h"
+#include "lookup/settings.h"
 #include "lookup/validity.h"
 
 namespace scd2::lookup {
@@ -87,8 +88,8 @@ OrderedVersions *sort_from_heap(const Table &target, const Window &window, Cost 
     PlannedStmt *scan = pg::plan_serially(
         psprintf("SELECT * FROM %s AS t WHERE %s AND %s", history.sql,
                  target.relations.size() > 1 ? window.overlapping_sql(target) : "true", is_live_sql(target)));
-    exec::HeapScan *heap =
-        scan->planTree->total_cost < query_cost * scan_advantage ? exec::HeapScan::of(scan) : nullptr;
+    const bool pays = method == own_sort || scan->planTree->total_cost < query_cost * scan_advantage;
+    exec::HeapScan *heap = pays ? exec::HeapScan::of(scan, true) : nullptr;
     if (!heap)
         return nullptr;
 

@@ -104,7 +104,7 @@ PARALLEL_WORKER(scd2_read_pages) {
     const char *plan = reinterpret_cast<const char *>(block_counts + task->leaf_count);
 
     const Table &target = Table::of_table(task->table);
-    exec::HeapScan *heap = exec::HeapScan::of(castNode(PlannedStmt, stringToNode(plan)));
+    exec::HeapScan *heap = exec::HeapScan::of(castNode(PlannedStmt, stringToNode(plan)), true);
     Sender sender(leader);
     PageReader(target, task->window, *heap, sender)
         .read_share(leader.tickets(), {block_counts, block_counts + task->leaf_count}, [] {});

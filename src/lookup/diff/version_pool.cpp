@@ -1,5 +1,7 @@
 #include "lookup/diff/version_pool.h"
 
+#include "runlog/lost_columns.h"
+
 namespace scd2::lookup {
 namespace {
 
@@ -16,6 +18,16 @@ VersionPool::VersionPool(const Table &target)
                                                   CStringGetTextDatum("update"),
                                                   CStringGetTextDatum("delete")},
       key_equalities_(equalities_of(target.key().values())), key_json_(target.key()) {}
+
+Timestamp VersionPool::lost_after(int column) const {
+    if (lost_after_.empty()) {
+        while (lost_after_.size() < columns_.size())
+            lost_after_.push(DT_NOEND);
+        for (const runlog::LostColumn &lost : runlog::lost_columns(target_.history))
+            lost_after_[pg::find_column(columns_, lost.name)] = target_.scale().from_instant(lost.after);
+    }
+    return lost_after_[column];
+}
 
 HeldVersion *VersionPool::take_spare() {
     if (!spare_.empty())

@@ -41,13 +41,16 @@ public:
     // NULL.
     template <class Each>
     void compare(const Change &change, Each each) const {
-        for (int i = 0; i < equalities_.size(); i++) {
-            auto value = [i](const HeldVersion *version) {
-                return version ? version->values[i] : pg::null_value;
-            };
-            if (!equalities_[i](value(change.before), value(change.after)))
+        for (int i = 0; i < equalities_.size(); i++)
+            if (differs(change, i))
                 each(i);
-        }
+    }
+    // A column that is NULL only because the source no longer has it has not changed.
+    bool differs(const Change &change, int column) const {
+        const NullableDatum before = change.before ? change.before->values[column] : pg::null_value;
+        const NullableDatum after = change.after ? change.after->values[column] : pg::null_value;
+        return !equalities_[column](before, after) &&
+               !(after.isnull && change.after && change.after->period.start > lost_after(column));
     }
 
     // The columns that are not meta columns.
@@ -55,6 +58,8 @@ public:
 
 private:
     HeldVersion *take_spare();
+    // Infinity for a column that the source has.
+    Timestamp lost_after(int column) const;
 
     const Table &target_;
     MemoryContext context_ = CurrentMemoryContext;
@@ -66,6 +71,7 @@ private:
     pg::Vec<HeldVersion *> spare_;
     pg::Vec<pg::Equality> key_equalities_;
     store::KeyJson key_json_;
+    mutable pg::Vec<Timestamp> lost_after_; // for each column, once one is needed
 };
 
 } // namespace scd2::lookup

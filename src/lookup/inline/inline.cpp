@@ -1,5 +1,6 @@
 #include "lookup/inline/inline.h"
 
+#include "lookup/inline/keyed.h"
 #include "lookup/stale.h"
 #include "lookup/validity.h"
 #include "table/cluster.h"
@@ -18,7 +19,8 @@ namespace scd2::lookup {
 namespace {
 
 // A placeholder is this comment, then SELECT of the function's parameters. The first one's alias says what to
-// put in its place: "versions" for a query on the table, or else the name of the C function to call.
+// put in its place: "versions" or "version" for a query on the table, or else the name of the C function to
+// call.
 constexpr std::string_view placeholder_mark = "/* scd2 replaces this */";
 
 post_parse_analyze_hook_type next_hook = nullptr;
@@ -117,9 +119,19 @@ Query *versions_query(const pg::Vec<Oid> &types) {
 
 Query *call_query(const char *function, const pg::Vec<Oid> &types) {
     table::Extension::current();
-    return analyze(psprintf("SELECT (r).* FROM (SELECT %s($1, $2, $3) AS r) AS rows",
-                            quote_qualified_identifier(table::internal_schema, function)),
+    return analyze(psprintf("SELECT (r).* FROM (SELECT %s($1, $2%s) AS r) AS rows",
+                            quote_qualified_identifier(table::internal_schema, function),
+                            types.size() > 2 ? ", $3" : ""),
                    types);
+}
+
+// The parameters are the table, a time and a key.
+Query *version_query(const pg::Vec<Oid> &types) {
+    const Table &target = Table::of_row_type(types[0]);
+    if (types.size() != 3 || types[1] != target.time_type)
+        elog(ERROR, "unexpected parameters in a placeholder");
+    return target.history.distribution || snapshot_check_sql(target) ? call_query("scd2_version_rows", types)
+                                                                     : keyed_version_query(target, types);
 }
 
 void replace_placeholder(Query *query) {
@@ -127,7 +139,9 @@ void replace_placeholder(Query *query) {
     if (query->commandType != CMD_SELECT || types.empty())
         return;
     const char *alias = linitial_node(TargetEntry, query->targetList)->resname;
-    Query *real = pg::same(alias, "versions") ? versions_query(types) : call_query(alias, types);
+    Query *real = pg::same(alias, "versions")  ? versions_query(types)
+                  : pg::same(alias, "version") ? version_query(types)
+                                               : call_query(alias, types);
     // Other hooks take these to describe the placeholder's text.
     real->queryId = query->queryId;
     real->stmt_location = query->stmt_location;
@@ -148,7 +162,7 @@ void install_inlining_hook() {
     };
 }
 
-// Being called is most of its work: that loads the library.
+// The planner calls it before it inlines a lookup, which also loads the library and so installs the hook.
 SQL_FUNCTION(scd2_inline_support) {
     auto *request = reinterpret_cast<SupportRequestSimplify *>(PG_GETARG_POINTER(0));
     if (!IsA(request, SupportRequestSimplify) || !request->root || !request->root->parse)

@@ -19,7 +19,7 @@ bool load(JoinTable &table, const Equations &equations, pg::Cursor versions) {
     if (fits)
         table.arrange();
     else
-        table.clear();
+        table.discard();
     return fits;
 }
 

@@ -12,7 +12,7 @@ extern "C" {
 namespace scd2::lookup {
 namespace {
 
-// The only side that an operand reads, if there is one.
+// The only side that an expression reads, if there is one.
 std::optional<Side> side_of(Node *operand) {
     int table;
     if (!bms_get_singleton_member(pull_varnos(nullptr, operand), &table))
@@ -25,7 +25,7 @@ std::optional<Side> side_of(Node *operand) {
 std::optional<Equations::Equation> Equations::as_equation(Node *clause) {
     if (!is_opclause(clause) || list_length(castNode(OpExpr, clause)->args) != 2)
         return std::nullopt;
-    auto *operation = static_cast<OpExpr *>(copyObjectImpl(clause));
+    auto *operation = castNode(OpExpr, clause);
     std::array operands{get_leftop(operation), get_rightop(operation)};
     std::optional<Side> left = side_of(operands[0]);
     std::optional<Side> right = side_of(operands[1]);
@@ -54,7 +54,13 @@ std::optional<Equations> Equations::of(Expr *condition) {
     Equations all;
     ListCell *cell;
     foreach (cell, make_ands_implicit(condition)) {
-        std::optional<Equation> equation = as_equation(static_cast<Node *>(lfirst(cell)));
+        auto *clause = static_cast<Node *>(copyObjectImpl(lfirst(cell)));
+        if (std::optional<Side> side = side_of(clause)) {
+            ChangeVarNodes(clause, 2, 1, 0);
+            all.filters_[*side] = lappend(all.filters_[*side], clause);
+            continue;
+        }
+        std::optional<Equation> equation = as_equation(clause);
         if (!equation)
             return std::nullopt;
         all.equations_.push(*equation);
@@ -63,13 +69,13 @@ std::optional<Equations> Equations::of(Expr *condition) {
 }
 
 pg::Cursor Equations::read(const Table &target, Side side) const {
-    List *operands = NIL;
+    List *trees = list_make1(make_ands_explicit(filters_[side]));
     pg::Strings outputs;
     for (const Equation &equation : equations_) {
-        operands = lappend(operands, equation.operands[side]);
-        outputs.push(psprintf("$%d", list_length(operands)));
+        trees = lappend(trees, equation.operands[side]);
+        outputs.push(psprintf("CASE WHEN $1 THEN $%d END", list_length(trees)));
     }
-    return target.read(side_sql(target, pg::join(outputs)), operands);
+    return target.read(side_sql(target, pg::join(outputs)), trees);
 }
 
 std::optional<uint32> Equations::hash(const TupleTableSlot *row, Side side) const {

@@ -1,4 +1,4 @@
-// A join's condition, where it consists of equalities that can be hashed.
+// A join's condition, where it consists of equalities that can be hashed, and of filters on one side.
 #pragma once
 
 #include "lookup/join/join.h"
@@ -14,7 +14,7 @@ public:
     static std::optional<Equations> of(Expr *condition);
 
     int size() const { return equations_.size(); }
-    // A side's versions, each followed by its operands.
+    // A side's versions, each followed by its operands. Those are NULL if it fails a filter.
     pg::Cursor read(const Table &target, Side side) const;
     // Nothing if an operand is NULL, which matches nothing.
     std::optional<uint32> hash(const TupleTableSlot *row, Side side) const;
@@ -33,6 +33,7 @@ private:
     static std::optional<Equation> as_equation(Node *clause);
 
     pg::Vec<Equation> equations_;
+    std::array<List *, 2> filters_{}; // each with its side as the first table
 };
 
 } // namespace scd2::lookup

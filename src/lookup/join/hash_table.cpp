@@ -8,14 +8,7 @@ namespace scd2::lookup {
 
 JoinTable::JoinTable(const Join &join, const Equations &equations)
     : join_(join), equations_(equations),
-      // Its first block is kept, and holds a usual part of a sorted join.
-      context_(AllocSetContextCreate(CurrentMemoryContext, "scd2 join", 64 * 1024, 64 * 1024,
-                                     ALLOCSET_DEFAULT_MAXSIZE)) {
-    clear();
-}
-
-void JoinTable::clear() {
-    MemoryContextReset(context_);
+      context_(AllocSetContextCreate(CurrentMemoryContext, "scd2 join", ALLOCSET_DEFAULT_SIZES)) {
     MemoryContext outer = MemoryContextSwitchTo(context_);
     entries_ = {};
     MemoryContextSwitchTo(outer);
@@ -38,55 +31,63 @@ void JoinTable::add(const TupleTableSlot *b, uint32 hash) {
 }
 
 void JoinTable::arrange() {
-    if (entries_.empty())
-        return;
-    auto order = [](const Entry &entry) { return std::pair(entry.hash, entry.version.period.start); };
-    if (!std::ranges::is_sorted(entries_, {}, order))
-        std::ranges::sort(entries_, {}, order);
-
-    const size_t bucket_count = entries_.size() / 4 + 1;
-    least_hash_ = entries_[0].hash;
-    bucket_scale_ = (uint64{bucket_count} << 32) / (uint64{entries_.last().hash} - least_hash_ + 1);
-    buckets_ = pg::allocate<const Entry *>(bucket_count + 1, context_);
-    size_t filled = 0;
-    const Entry *previous = nullptr;
-    for (Entry &entry : entries_) {
-        entry.reach = entry.version.period.end;
-        if (previous && previous->hash == entry.hash)
-            entry.reach = std::max(entry.reach, previous->reach);
-        while (filled <= bucket_of(entry.hash))
-            buckets_[filled++] = &entry;
-        previous = &entry;
+    std::ranges::sort(entries_, {},
+                      [](const Entry &entry) { return std::pair(entry.hash, entry.version.period.start); });
+    bucket_count_ = entries_.size() / 4 + 1;
+    buckets_ = pg::allocate<Entry *>(bucket_count_ + 1, context_);
+    Entry *next = buckets_[0] = entries_.begin();
+    for (size_t bucket = 0; bucket < bucket_count_; bucket++) {
+        while (next != entries_.end() && bucket_of(next->hash) == bucket)
+            next++;
+        buckets_[bucket + 1] = next;
+        set_latest_ends({buckets_[bucket], next});
     }
-    std::fill(buckets_ + filled, buckets_ + bucket_count + 1, entries_.end());
 }
 
-// The rest of the hash's bucket, without the entries that certainly end by `start`.
-std::span<const JoinTable::Entry> JoinTable::from_first_overlap(uint32 hash, TimestampTz start) const {
-    if (entries_.empty() || hash < least_hash_ || hash > entries_.last().hash)
-        return {};
-    const Entry *end = buckets_[bucket_of(hash) + 1];
-    auto is_before = [&](const Entry &entry) {
-        return entry.hash < hash || (entry.hash == hash && entry.reach <= start);
-    };
-    return {std::partition_point(buckets_[bucket_of(hash)], end, is_before), end};
+TimestampTz JoinTable::set_latest_ends(Tree tree) {
+    if (tree.empty())
+        return DT_NOBEGIN;
+    const size_t middle = tree.size() / 2;
+    return tree[middle].latest_end =
+               std::max({tree[middle].version.period.end, set_latest_ends(tree.first(middle)),
+                         set_latest_ends(tree.subspan(middle + 1))});
+}
+
+template <class Visit>
+void JoinTable::visit_overlapping(Tree tree, uint32 hash, Span period, Visit &visit) {
+    while (!tree.empty()) {
+        const size_t middle = tree.size() / 2;
+        const Entry &root = tree[middle];
+        if (root.latest_end <= period.start)
+            return;
+        if (std::pair(root.hash, root.version.period.start) >= std::pair(hash, period.end)) {
+            tree = tree.first(middle);
+            continue;
+        }
+        if (root.hash == hash) {
+            visit_overlapping(tree.first(middle), hash, period, visit);
+            if (root.version.period.end > period.start)
+                visit(root);
+        }
+        tree = tree.subspan(middle + 1);
+    }
 }
 
 void JoinTable::join(const TupleTableSlot *row, std::optional<uint32> hash) const {
     const JoinVersion a = JoinVersion::in(row);
     TimestampTz reached = a.period.start;
-    for (const Entry &entry : hash ? from_first_overlap(*hash, a.period.start) : std::span<const Entry>()) {
+    auto match = [&](const Entry &entry) {
         CHECK_FOR_INTERRUPTS();
-        const JoinVersion &b = entry.version;
-        if (entry.hash != hash || b.period.start >= a.period.end)
-            break;
-        if (b.period.end <= a.period.start || !equations_.hold(row, entry.operands))
-            continue;
-        Span match = a.period.within(b.period);
-        join_.add_gap({reached, match.start}, a.row);
-        join_.add_match(match, a.row, b.row);
-        reached = std::max(reached, match.end);
-    }
+        if (!equations_.hold(row, entry.operands))
+            return;
+        const Span both = a.period.within(entry.version.period);
+        join_.add_gap({reached, both.start}, a.row);
+        join_.add_match(both, a.row, entry.version.row);
+        reached = std::max(reached, both.end);
+    };
+    if (hash)
+        visit_overlapping({buckets_[bucket_of(*hash)], buckets_[bucket_of(*hash) + 1]}, *hash, a.period,
+                          match);
     join_.add_gap({reached, a.period.end}, a.row);
 }
 

@@ -1,5 +1,6 @@
 // A hash table that knows about time. The server's would compare each version of a with every version of its
-// match; this one finds those that overlap by bisection, and in order, so the gaps come for free.
+// match. This one finds only those that overlap, and in order of start, which also gives the gaps between
+// them.
 #pragma once
 
 #include "lookup/join/equations.h"
@@ -17,27 +18,30 @@ public:
     void arrange();
     // Adds all the periods of a version of a to the join's output.
     void join(const TupleTableSlot *row, std::optional<uint32> hash) const;
-    void clear();
+    void discard() { MemoryContextDelete(context_); }
 
 private:
     struct Entry {
         uint32 hash;
-        TimestampTz reach; // the latest end among the entries with this hash so far
+        TimestampTz latest_end; // in the tree whose root it is
         JoinVersion version;
         Datum *operands;
     };
+    // Entries in order of hash and then of start, read as a tree: the middle one is the root, and those to
+    // either side of it are its two subtrees.
+    using Tree = std::span<Entry>;
 
-    size_t bucket_of(uint32 hash) const { return (uint64{hash - least_hash_} * bucket_scale_) >> 32; }
-    std::span<const Entry> from_first_overlap(uint32 hash, TimestampTz start) const;
+    static TimestampTz set_latest_ends(Tree tree);
+    template <class Visit>
+    static void visit_overlapping(Tree tree, uint32 hash, Span period, Visit &visit);
+    size_t bucket_of(uint32 hash) const { return (uint64{hash} * bucket_count_) >> 32; }
 
     Join join_;
     Equations equations_;
     MemoryContext context_;
-    pg::Vec<Entry> entries_; // in order of hash and then of time
-    // The buckets divide the range of the entries' hashes evenly.
-    uint32 least_hash_ = 0;
-    uint64 bucket_scale_ = 0;
-    const Entry **buckets_ = nullptr; // where each starts, and the last one ends
+    pg::Vec<Entry> entries_;
+    size_t bucket_count_ = 0;
+    Entry **buckets_ = nullptr; // where each one's tree starts, and the last one ends
 };
 
 } // namespace scd2::lookup

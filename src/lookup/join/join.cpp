@@ -1,6 +1,7 @@
 #include "lookup/join/join.h"
 
 #include "lookup/join/equations.h"
+#include "lookup/settings.h"
 #include "lookup/stale.h"
 #include "lookup/validity.h"
 #include "pg/arguments.h"
@@ -33,11 +34,13 @@ const char *instant_sql(const Table &side, table::Meta column) {
 }
 
 Producer *start(const Join &join) {
-    if (std::optional<Equations> equations = Equations::of(join.condition.tree))
-        for (auto *method : {join_by_hash, join_by_sorting})
-            if (Producer *producer = method(join, *equations))
-                return producer;
-    return join_by_query(join);
+    const std::optional<Equations> equations = Equations::of(join.condition.tree);
+    Producer *producer = nullptr;
+    if (equations && method == quickest_method)
+        producer = join_by_hash(join, *equations);
+    if (equations && method != plain_query && !producer)
+        producer = join_by_sorting(join, *equations);
+    return producer ? producer : join_by_query(join);
 }
 
 } // namespace

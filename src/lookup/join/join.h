@@ -57,7 +57,7 @@ class Equations;
 
 // Null unless b fits in memory.
 Producer *join_by_hash(const Join &join, const Equations &equations);
-// Null if a is much smaller than b, or too many versions of b have the same operands.
+// Null if a is so small that a query will be quicker.
 Producer *join_by_sorting(const Join &join, const Equations &equations);
 // For any condition and any size.
 Producer *join_by_query(const Join &join);
