@@ -9,6 +9,7 @@
 #include "table/cluster.h"
 #include "table/indexes.h"
 #include "table/lock.h"
+#include "table/views/upkeep.h"
 
 extern "C" {
 #include "catalog/pg_inherits.h"
@@ -327,6 +328,7 @@ void alter(Call &call) {
             ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("nothing to alter was given"),
             errhint("Give key, valid_to_current, meta_columns, time_zone or first_valid_from. To end open "
                     "versions with NULL, give valid_to_current => 'null', in quotes."));
+    table::lock_views(history.relid);
     LockRelationOid(history.relid, AccessExclusiveLock);
     find_all_inheritors(history.relid, AccessExclusiveLock, nullptr);
 
@@ -342,6 +344,7 @@ void alter(Call &call) {
         alteration.change_key(options.key, fill_from);
     if (first_valid_from)
         alteration.backdate(first_valid_from);
+    table::keep_views(history, false);
     logged.finish(alteration.changed_rows, 0);
 }
 

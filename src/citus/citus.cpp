@@ -8,6 +8,10 @@
 #include "citus/statements.h"
 #include "table/cluster.h"
 
+extern "C" {
+#include "utils/guc.h"
+}
+
 namespace scd2::citus {
 namespace {
 
@@ -81,6 +85,14 @@ public:
         });
         // The planner hook has checked the caller's queries, but a shard may have moved since.
         check_snapshot_covers_shards(history.relid);
+    }
+
+    void locally(Body body) const override {
+        const int level = NewGUCNestLevel();
+        set_config_option("citus.enable_ddl_propagation", "off", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE,
+                          true, 0, false);
+        body();
+        AtEOXact_GUC(true, level);
     }
 
     const char *callers_sql(const char *query) const override { return with_callers_text(query); }

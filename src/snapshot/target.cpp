@@ -4,6 +4,7 @@
 #include "table/adopt.h"
 #include "table/cluster.h"
 #include "table/lock.h"
+#include "table/views/upkeep.h"
 
 extern "C" {
 #include "catalog/heap.h"
@@ -232,10 +233,12 @@ Target prepare_target(Oid relid, const Options &options, const Source &source, G
     }
     if (options.dry_run)
         return target;
+    const bool is_new = !history.adopted;
     if (target.created)
         create(target, options, source);
     else
         bring_up_to_date(target, options);
+    table::keep_views(history, is_new);
     return target;
 }
 

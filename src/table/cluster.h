@@ -22,6 +22,8 @@ public:
     // Puts a new, empty table beside the rows of the query that will fill it, if there is one.
     virtual void place_new_table(Oid, const Key &, const char * /*query*/) const {}
 
+    // What `body` creates or alters exists only on this server.
+    virtual void locally(Body body) const { body(); }
     // For statements on the table: every node reads their constants alike. Raises 40001 if a shard has moved.
     virtual void portably(const History &, Body body) const { body(); }
     // The same, with pg::with_fixed_settings() on every node.
