@@ -59,6 +59,7 @@ SET LOCAL search_path = @extschema@, pg_temp;
 \ir snapshot.sql
 \ir more_lookups.sql
 \ir lookup_ddl.sql
+\ir history_views.sql
 \ir portable_result.sql
 \ir editing.sql
 \ir jobs.sql

@@ -6,6 +6,7 @@
 \ir lookups.sql
 \ir more_lookups.sql
 \ir lookup_ddl.sql
+\ir history_views.sql
 \ir citus.sql
 \ir portable_result.sql
 \ir inspecting.sql

@@ -1,7 +1,7 @@
-{# Table expressions for models. `relation` is a ref() or source(). Times and conditions are SQL. #}
+{# Table expressions for models. `relation` is a ref() or source(). Times, keys and conditions are SQL. #}
 
-{% macro as_of(relation, at) %}
-  {{ return(scd2.read('scd2_as_of', [relation], [at])) }}
+{% macro as_of(relation, at, key=none) %}
+  {{ return(scd2.read('scd2_as_of', [relation], [at] if key is none else [at, key])) }}
 {% endmacro %}
 
 
@@ -22,6 +22,11 @@
 
 {% macro changes(relation, since="'-infinity'", until="'infinity'") %}
   {{ return(scd2.read('scd2_changes', [relation], [since, until])) }}
+{% endmacro %}
+
+
+{% macro spells(relation, cols) %}
+  {{ return(scd2.read('scd2_spells', [relation], [scd2.literal(cols)])) }}
 {% endmacro %}
 
 

@@ -1,8 +1,11 @@
 #include "lookup/replan.h"
 
+#include "pg/compat.h"
+#include "pg/spi.h"
 #include "table/extension.h"
 #include "table/history.h"
 #include "table/row_type.h"
+#include "table/views/upkeep.h"
 
 extern "C" {
 #include "access/table.h"
@@ -49,13 +52,16 @@ void replan_lookups_everywhere() {
     table_close(catalog, AccessShareLock);
 }
 
-bool changes_columns(const AlterTableStmt *statement) {
+bool has_command(Node *statement, std::initializer_list<AlterTableType> types) {
     ListCell *cell;
-    foreach (cell, statement->cmds)
-        if (AlterTableType type = lfirst_node(AlterTableCmd, cell)->subtype;
-            type == AT_AddColumn || type == AT_AlterColumnType || type == AT_DropColumn)
+    foreach (cell, IsA(statement, AlterTableStmt) ? castNode(AlterTableStmt, statement)->cmds : NIL)
+        if (std::ranges::count(types, lfirst_node(AlterTableCmd, cell)->subtype) > 0)
             return true;
     return false;
+}
+
+bool changes_columns(Node *statement) {
+    return has_command(statement, {AT_AddColumn, AT_AlterColumnType, AT_DropColumn});
 }
 
 // The tables whose names or columns the statement changes.
@@ -65,7 +71,7 @@ pg::Vec<RangeVar *> tables_changed_by(Node *statement) {
         tables.push(castNode(RenameStmt, statement)->relation);
     else if (IsA(statement, AlterObjectSchemaStmt))
         tables.push(castNode(AlterObjectSchemaStmt, statement)->relation);
-    else if (IsA(statement, AlterTableStmt) && changes_columns(castNode(AlterTableStmt, statement)))
+    else if (changes_columns(statement))
         tables.push(castNode(AlterTableStmt, statement)->relation);
     else if (IsA(statement, DropStmt) && castNode(DropStmt, statement)->removeType == OBJECT_TABLE) {
         ListCell *cell;
@@ -77,6 +83,22 @@ pg::Vec<RangeVar *> tables_changed_by(Node *statement) {
 
 bool names_history_table(const RangeVar *name) {
     return name && table::is_history_table(RangeVarGetRelid(name, NoLock, true));
+}
+
+// The history table whose columns the statement changes or renames, if the caller owns it.
+Oid table_with_changed_columns(Node *statement) {
+    if (!changes_columns(statement) &&
+        !(IsA(statement, RenameStmt) && castNode(RenameStmt, statement)->renameType == OBJECT_COLUMN))
+        return InvalidOid;
+    const Oid relid = RangeVarGetRelid(tables_changed_by(statement)[0], NoLock, true);
+    return table::is_history_table(relid) && pg::owns_relation(relid) ? relid : InvalidOid;
+}
+
+Node *statement_of(FunctionCallInfo call) {
+    if (!CALLED_AS_EVENT_TRIGGER(call))
+        ereport(ERROR, errcode(ERRCODE_E_R_I_E_EVENT_TRIGGER_PROTOCOL_VIOLATED),
+                errmsg("%s() must be called as an event trigger", get_func_name(call->flinfo->fn_oid)));
+    return reinterpret_cast<EventTriggerData *>(call->context)->parsetree;
 }
 
 } // namespace
@@ -110,17 +132,26 @@ bool is_replanning() {
 // An event trigger. A session learns of a lookup's table only when it plans the statement, which is too late
 // for one that was prepared before the change.
 SQL_FUNCTION(scd2_before_ddl) {
-    if (!CALLED_AS_EVENT_TRIGGER(fcinfo))
-        ereport(ERROR, errcode(ERRCODE_E_R_I_E_EVENT_TRIGGER_PROTOCOL_VIOLATED),
-                errmsg("scd2_before_ddl() must be called as an event trigger"));
-    Node *statement = reinterpret_cast<EventTriggerData *>(fcinfo->context)->parsetree;
+    Node *statement = statement_of(fcinfo);
     if (std::ranges::none_of(tables_changed_by(statement), names_history_table))
         PG_RETURN_VOID();
     replan_lookups_everywhere();
-    if (IsA(statement, AlterTableStmt))
-        // The server is about to take this lock, after the same check of ownership.
-        table::release_row_type(
-            AlterTableLookupRelation(castNode(AlterTableStmt, statement), AccessExclusiveLock));
+    if (Oid relid = table_with_changed_columns(statement))
+        table::lock_views(relid);
+    if (!IsA(statement, AlterTableStmt))
+        PG_RETURN_VOID();
+    // The server is about to take this lock, after the same check of ownership.
+    const Oid relid = AlterTableLookupRelation(castNode(AlterTableStmt, statement), AccessExclusiveLock);
+    table::release_row_type(relid);
+    if (has_command(statement, {AT_AlterColumnType, AT_DropColumn}))
+        pg::with_spi([&] { table::suspend_views(relid); });
+    PG_RETURN_VOID();
+}
+
+// An event trigger. It serves runs, and statements by hand alike.
+SQL_FUNCTION(scd2_after_ddl) {
+    if (Oid relid = table_with_changed_columns(statement_of(fcinfo)))
+        pg::with_spi([&] { table::resume_views(relid); });
     PG_RETURN_VOID();
 }
 

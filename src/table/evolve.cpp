@@ -5,6 +5,7 @@
 #include "table/adopt.h"
 #include "table/retype.h"
 #include "table/row_type.h"
+#include "table/views/upkeep.h"
 
 extern "C" {
 #include "access/transam.h"
@@ -91,17 +92,24 @@ Fit new_fit(const pg::Column &source, Storage storage) {
 
 // What keeps the server from changing the column's type, here or in a partition: mostly views. Whatever holds
 // a value of the table's row type, also inside another type, is in the way of every column.
-// Without a column, only those are named.
+// Without a column, only those are named. The views of scd2_create_views() change with the table, so what
+// counts is whatever else uses them.
 const char *blockers_of(const History &history, const char *column = nullptr) {
     pg::Strings blockers;
-    const pg::Strings lookups =
-        rules_that_only_name(get_rel_type_id(history.relid)).map([](Oid rule) -> const char * {
-            return psprintf("%u", rule);
-        });
+    auto as_text = [](Oid id) -> const char * { return psprintf("%u", id); };
+    const pg::Strings lookups = rules_that_only_name(get_rel_type_id(history.relid)).map(as_text);
+    pg::Strings own_views;
+    pg::Strings own_reports;
+    for (const View &view : views_of(history.relid)) {
+        own_views.push(as_text(view.relid));
+        for (const View &report : View::over(view.relid))
+            own_reports.push(as_text(report.relid));
+    }
     pg::with_fixed_settings([&] {
         blockers = pg::run(R"(
             WITH RECURSIVE family (relid) AS (
-                VALUES ($1) UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = relid
+                SELECT unnest($1 || $4::oid[])
+                UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = relid
             ), columns AS (
                 SELECT attrelid, attnum FROM pg_attribute JOIN family ON attrelid = relid WHERE attname = $2::name
             ), types (typid) AS (
@@ -128,12 +136,13 @@ const char *blockers_of(const History &history, const char *column = nullptr) {
                    WHEN 'pg_rewrite'::regclass THEN (SELECT ev_class::regclass::text FROM pg_rewrite WHERE oid = objid)
                    WHEN 'pg_class'::regclass THEN objid::regclass::text
                    ELSE pg_describe_object(classid, objid, 0) END
-            FROM users
+            FROM users WHERE (classid, objid) NOT IN (
+                SELECT tableoid, oid FROM pg_rewrite WHERE ev_class = ANY (($4 || $5)::oid[]))
             UNION
             SELECT 'the partitioning of ' || objid::regclass FROM pg_depend
             WHERE classid = 'pg_class'::regclass AND (objid, objsubid) IN (TABLE columns) AND deptype = 'i'
             ORDER BY 1)",
-                           {history.relid, column, lookups})
+                           {history.relid, column, lookups, own_views, own_reports})
                        .texts(0);
     });
     return blockers.empty() ? nullptr : pg::join(blockers);

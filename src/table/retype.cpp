@@ -1,10 +1,9 @@
 #include "table/retype.h"
 
-#include "pg/errors.h"
+#include "pg/attempt.h"
 #include "pg/evaluate.h"
 #include "pg/settings.h"
 #include "pg/spi.h"
-#include "pg/transaction.h"
 
 extern "C" {
 #include "commands/defrem.h"
@@ -37,22 +36,7 @@ bool keeps_every_value(const History &history, const pg::Column &stored, const p
                     ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION), errmsg("a value would change"));
             });
     };
-    MemoryContext context = CurrentMemoryContext;
-    volatile bool keeps = true;
-    PG_TRY();
-    {
-        pg::in_subtransaction([&] { pg::with_new_snapshot([&] { pg::with_fixed_settings(compare); }); });
-    }
-    PG_CATCH();
-    {
-        MemoryContextSwitchTo(context);
-        if (geterrcode() == ERRCODE_QUERY_CANCELED)
-            PG_RE_THROW();
-        FlushErrorState();
-        keeps = false;
-    }
-    PG_END_TRY();
-    return keeps;
+    return !pg::attempt([&] { pg::with_new_snapshot([&] { pg::with_fixed_settings(compare); }); });
 }
 
 const char *spare_name(const History &history, const char *name) {

@@ -27,11 +27,11 @@ bool holds_row(Node *node, void *type) {
            pg::walk_expression(node, holds_row, type);
 }
 
-pg::Vec<Oid> rules_using(Oid type) {
+pg::Vec<Oid> rules_using(Oid its_catalog, Oid object) {
     std::array<ScanKeyData, 2> keys;
     ScanKeyInit(&keys[0], Anum_pg_depend_refclassid, BTEqualStrategyNumber, F_OIDEQ,
-                ObjectIdGetDatum(TypeRelationId));
-    ScanKeyInit(&keys[1], Anum_pg_depend_refobjid, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(type));
+                ObjectIdGetDatum(its_catalog));
+    ScanKeyInit(&keys[1], Anum_pg_depend_refobjid, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(object));
     Relation catalog = table_open(DependRelationId, AccessShareLock);
     SysScanDesc scan =
         systable_beginscan(catalog, DependReferenceIndexId, true, nullptr, keys.size(), keys.data());
@@ -72,9 +72,18 @@ bool is_harmless(Oid rule, Oid type) {
 
 } // namespace
 
+pg::Vec<Oid> views_using(Oid catalog, Oid object) {
+    pg::Vec<Oid> views;
+    for (Oid rule : rules_using(catalog, object))
+        if (Oid view = relation_of(rule);
+            OidIsValid(view) && (catalog != RelationRelationId || view != object))
+            views.push_once(view);
+    return views;
+}
+
 pg::Vec<Oid> rules_that_only_name(Oid type) {
     pg::Vec<Oid> rules;
-    for (Oid rule : rules_using(type))
+    for (Oid rule : rules_using(TypeRelationId, type))
         if (is_harmless(rule, type))
             rules.push(rule);
     return rules;

@@ -8,6 +8,9 @@
 
 namespace scd2::table {
 
+// The relations whose rules use an object: views and materialized views, mostly.
+pg::Vec<Oid> views_using(Oid catalog, Oid object);
+
 // The rules of the views that depend on the type but hold no such row.
 pg::Vec<Oid> rules_that_only_name(Oid type);
 
