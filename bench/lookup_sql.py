@@ -1,11 +1,16 @@
 """The data of the lookups suite, and the hand-written SQL that each lookup races."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 VERSIONS = 10
 REGIONS = 1000
 MIDDLE = "2025-06-01"
 COLUMNS = ["id", "name", "email", "region_id", "balance", "active"]
+TYPES = "CREATE EXTENSION citext; CREATE TYPE grade AS ENUM ('low', 'middle', 'high')"
+
+
+def key_of(table: str) -> list[str]:
+    return ["grade", "id"] if table == "graded" else ["id"]
 
 
 def history(keys: int, seed: int, columns: str, key: str = "id", last_column: str = "") -> str:
@@ -39,6 +44,8 @@ def histories(keys: int) -> dict[str, str]:
     return {
         "customers": history(keys, 1, customer),
         "members": history(keys, 4, customer, "'member-' || md5(id::text)", ", 'False' AS dbt_is_deleted"),
+        "handles": history(keys, 5, customer, "('Member-' || md5(id::text))::citext"),
+        "graded": history(keys, 6, f"(enum_range(NULL::grade))[1 + id % 3] AS grade, {customer}"),
         "accounts": history(keys, 2, "'plan ' || v AS plan"),
         "regions": history(REGIONS, 3, "'Manager ' || v AS manager"),
     }
@@ -69,17 +76,19 @@ class Contest:
     by_hand: dict[str, str]
     tables: tuple[str, ...] = ("customers",)
     goal: float = 1
+    isolation: str = "read committed"
 
 
-def change_columns(old: str, new: str, before: str, after: str) -> str:
+def change_columns(old: str, new: str, before: str, after: str, table: str = "customers") -> str:
     """`old` and `new` qualify the columns of two versions, and `before` and `after` are their whole rows."""
     differing = ", ".join(
         f"CASE WHEN {old}.{c} IS DISTINCT FROM {new}.{c} THEN '{c}' END" for c in COLUMNS[1:]
     )
+    key = ", ".join(f"'{part}', coalesce({old}.{part}, {new}.{part})" for part in key_of(table))
     return f"""
         CASE WHEN {old}.id IS NULL THEN 'insert' WHEN {new}.id IS NULL THEN 'delete'
              ELSE 'update' END AS change,
-        jsonb_build_object('id', coalesce({old}.id, {new}.id)) AS key,
+        jsonb_build_object({key}) AS key,
         CASE WHEN {old}.id = {new}.id THEN array_remove(ARRAY[{differing}], NULL) END AS changed_columns,
         {before} AS before, {after} AS after
     """
@@ -97,9 +106,9 @@ def diff(name: str, since: str, until: str, table: str = "customers") -> Contest
 
     def joined(rows: str) -> str:
         return f"""
-            SELECT {change_columns("o", "n", "o.whole", "n.whole")}
+            SELECT {change_columns("o", "n", "o.whole", "n.whole", table)}
             FROM (SELECT * FROM {rows} WHERE {ended}) AS o
-            FULL JOIN (SELECT * FROM {rows} WHERE {started}) AS n ON o.id = n.id
+            FULL JOIN (SELECT * FROM {rows} WHERE {started}) AS n USING ({", ".join(key_of(table))})
             WHERE ({old}) IS DISTINCT FROM ({new})
         """
 
@@ -195,6 +204,12 @@ CONTESTS = [
     diff("diff-quarter", MIDDLE, "2025-09-01"),
     diff("diff-text-day", MIDDLE, "2025-06-02", "members"),
     diff("diff-text-quarter", MIDDLE, "2025-09-01", "members"),
+    diff("diff-citext-day", MIDDLE, "2025-06-02", "handles"),
+    diff("diff-citext-quarter", MIDDLE, "2025-09-01", "handles"),
+    diff("diff-enum-day", MIDDLE, "2025-06-02", "graded"),
+    diff("diff-enum-quarter", MIDDLE, "2025-09-01", "graded"),
+    replace(diff("diff-serializable-day", MIDDLE, "2025-06-02"), isolation="serializable"),
+    replace(diff("diff-serializable-quarter", MIDDLE, "2025-09-01"), isolation="serializable"),
     changes("changes-day", MIDDLE, "2025-06-02"),
     changes("changes-all", "-infinity", "infinity"),
     join("join-small", "regions", "region_id"),

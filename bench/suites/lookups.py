@@ -35,13 +35,14 @@ POINT_QUERIES = [
 def load(database: Database, keys: int, facts: int, wanted: set[str]) -> None:
     progress(f"lookups: loading {keys * sql.VERSIONS:,} versions")
     with database.connect() as conn:
+        conn.execute(sql.TYPES)
         for table, query in sql.histories(keys).items():
             if table not in wanted:
                 continue
             conn.execute(f"CREATE TABLE {table} AS {query}")
             columns = rows(conn, f"SELECT jsonb_object_keys(to_jsonb(t)) FROM (TABLE {table} LIMIT 1) AS t")
             data = ", ".join(name for (name,) in columns if not name.startswith("dbt_"))
-            snapshot(conn, f"SELECT {data} FROM {table} WHERE dbt_valid_to IS NULL", table, "id")
+            snapshot(conn, f"SELECT {data} FROM {table} WHERE dbt_valid_to IS NULL", table, sql.key_of(table))
         conn.execute(f"CREATE TABLE facts AS {sql.facts(facts, keys)}")
         conn.execute("VACUUM (FREEZE, ANALYZE)")
         conn.execute("CHECKPOINT")
@@ -85,10 +86,11 @@ def latency(database: Database, query: str, mode: str, keys: int, calls: int) ->
     return 1 / float(rate)
 
 
-def check_results_agree(database: Database, queries: dict[str, str]) -> dict[str, float]:
+def check_results_agree(database: Database, queries: dict[str, str], setup: str) -> dict[str, float]:
     """Returns the seconds that each query took."""
     sums, times = {}, {}
     with database.connect() as conn:
+        conn.execute(setup)
         for name, query in queries.items():
             start = time.perf_counter()
             (sums[name],) = rows(conn, f"SELECT count(*), sum(hash_record(r)) FROM ({query}) AS r")
@@ -98,8 +100,8 @@ def check_results_agree(database: Database, queries: dict[str, str]) -> dict[str
     return times
 
 
-def race_point_query(bench: Bench, database: Database, mode: str, *queries: str) -> list[float]:
-    keys, calls = bench.scaled(KEYS), bench.scaled(CALLS)
+def race_point_query(bench: Bench, database: Database, mode: str, *queries: str, keys: int) -> list[float]:
+    calls = bench.scaled(CALLS)
     # Every round asks for the same keys, so whichever query came first would pay for reading their pages.
     latency(database, queries[-1], mode, keys, calls)
     rounds = [
@@ -112,11 +114,13 @@ def race_point_query(bench: Bench, database: Database, mode: str, *queries: str)
 def race(bench: Bench, database: Database, contest: sql.Contest) -> list[str]:
     queries = {"scd2": contest.ours, **contest.by_hand}
     warm_up(database, contest.tables)
-    trial = check_results_agree(database, queries)
+    setup = f"SET default_transaction_isolation = '{contest.isolation}'"
+    trial = check_results_agree(database, queries, setup)
     fastest = min(trial[name] for name in contest.by_hand)
     rivals = [name for name in contest.by_hand if trial[name] <= fastest * NEAR]
 
     with database.connect() as conn:
+        conn.execute(setup)
         columns = [column.name for column in conn.execute(f"{contest.ours} LIMIT 0").description or []]
         # The server makes every column of every row, and sends none to the client.
         counts = ", ".join(f"count({column})" for column in columns)
@@ -163,7 +167,7 @@ def run(bench: Bench) -> Table:
         check_first_query_uses_index(database)
         check_point_queries_agree(database, keys)
         for name, mode, query, by_hand, goal in points:
-            ours, theirs = race_point_query(bench, database, mode, query, by_hand)
+            ours, theirs = race_point_query(bench, database, mode, query, by_hand, keys=keys)
             table.rows.append(
                 [name, "1", duration(ours), duration(theirs), ratio(ours, theirs, at_most=goal), ABSENT]
             )

@@ -1,5 +1,6 @@
 """scd2_create_views, and how runs keep its views in step."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 from uuid import uuid4
 
@@ -10,7 +11,7 @@ from harness.database import call, fresh_database, rows, snapshot, value
 from harness.system import CHECKOUT
 from support.admin import refused
 from support.manual import run_page
-from support.waiting import wait_until
+from support.waiting import wait_for
 
 ENUM_REPORT = "SELECT id, status FROM shop.orders WHERE status >= 'paid' ORDER BY status"
 
@@ -55,25 +56,45 @@ def new_role(conn, *statements):
 
 def warnings_of(conn):
     found = []
-    conn.add_notice_handler(lambda notice: notice.severity == "WARNING" and found.append(notice.message_primary))
+    conn.add_notice_handler(
+        lambda notice: notice.severity == "WARNING" and found.append(notice.message_primary)
+    )
     return found
 
 
 def assert_shows_history(conn):
     ids = "SELECT array_agg(id ORDER BY id) FROM past.{}"
-    for moment, expected in {"2026-02-28": None, "2026-03-01 23:59": [1, 2, 3], "2026-03-02": [1, 3], "": [1, 3]}.items():
+    for moment, expected in {
+        "2026-02-28": None,
+        "2026-03-01 23:59": [1, 2, 3],
+        "2026-03-02": [1, 3],
+        "": [1, 3],
+    }.items():
         conn.execute(f"SET scd2.as_of = '{moment}'")
         assert value(conn, ids.format("orders")) == expected
         assert value(conn, ids.format("orders_current")) == [1, 3]
     versions = "SELECT id, version, is_current, valid_to IS NULL FROM past.orders_versions ORDER BY 1, 2"
-    assert rows(conn, versions) == [(1, 1, False, False), (1, 2, True, True), (2, 1, False, False), (3, 1, True, True)]
+    assert rows(conn, versions) == [
+        (1, 1, False, False),
+        (1, 2, True, True),
+        (2, 1, False, False),
+        (3, 1, True, True),
+    ]
 
 
 def test_the_three_views_follow_the_layout(conn):
     assert create(conn) == {}
-    assert columns(conn, "past.orders") == columns(conn, "past.orders_current") == columns(conn, "shop.orders")
+    assert (
+        columns(conn, "past.orders") == columns(conn, "past.orders_current") == columns(conn, "shop.orders")
+    )
     assert_shows_history(conn)
-    call(conn, "scd2_alter", "history.orders", valid_to_current="9999-12-31", meta_columns={"dbt_valid_to": "Ends"})
+    call(
+        conn,
+        "scd2_alter",
+        "history.orders",
+        valid_to_current="9999-12-31",
+        meta_columns={"dbt_valid_to": "Ends"},
+    )
     assert_shows_history(conn)
     conn.execute("INSERT INTO shop.orders VALUES (4)")
     inserted = run(conn, as_of="2026-03-03")
@@ -87,7 +108,7 @@ def test_the_setting(database, conn):
     create(conn)
     with database.connect() as fresh:
         fresh.execute("SET scd2.as_of = 'last March'")
-        with refused("22007", "scd2.as_of"):
+        with refused("22023", "scd2.as_of"):
             fresh.execute("TABLE past.total")
     conn.execute("PREPARE total AS TABLE past.total; SET TimeZone = 'Pacific/Auckland'")
     for moment, total in {"2026-03-01 23:00": 35, "2026-03-01 23:00-02": 15, "2026-03-01": 35}.items():
@@ -104,14 +125,15 @@ def test_filters_reach_the_indexes(conn):
     create(conn)
     conn.execute("ANALYZE history.many")
     for view in ("many", "many_current", "many_versions"):
-        assert "Index Cond: ((id = 7)" in str(rows(conn, f"EXPLAIN SELECT * FROM past.{view} WHERE id = 7")).replace(
-            "Cond: (id = 7", "Cond: ((id = 7"
-        )
+        plan = str(rows(conn, f"EXPLAIN SELECT * FROM past.{view} WHERE id = 7"))
+        assert re.search(r"Index Cond: \(+id = 7", plan)
 
 
 def test_a_role_with_rights_on_one_view_sees_nothing_else(database, conn):
     create(conn)
-    role = new_role(conn, "GRANT USAGE ON SCHEMA past, history TO {}", "GRANT ALL ON past.orders_current TO {}")
+    role = new_role(
+        conn, "GRANT USAGE ON SCHEMA past, history TO {}", "GRANT ALL ON past.orders_current TO {}"
+    )
     engine = sqlalchemy.create_engine("postgresql+psycopg://", creator=lambda: database.connect(role))
     with engine.connect() as reader:
         tables = sqlalchemy.MetaData()
@@ -119,7 +141,10 @@ def test_a_role_with_rights_on_one_view_sees_nothing_else(database, conn):
         tables.reflect(reader, schema="history")
         current = tables.tables["past.orders_current"]
         reader.exec_driver_sql("SET scd2.as_of = '2026-03-01'")
-        assert reader.scalars(sqlalchemy.select(current.c.email).order_by(current.c.id)).all() == ["new@a", "c"]
+        assert reader.scalars(sqlalchemy.select(current.c.email).order_by(current.c.id)).all() == [
+            "new@a",
+            "c",
+        ]
         assert len(tables.tables) == 6
         for table in set(tables.tables.values()) - {current}:
             with pytest.raises(sqlalchemy.exc.ProgrammingError, match="permission denied"):
@@ -142,7 +167,9 @@ def test_runs_add_rename_and_widen_columns(conn):
     conn.execute("""
         CREATE VIEW shop.doubled AS SELECT total * 2 AS doubled, (SELECT max(amount) FROM shop.orders) FROM shop.total""")
     create(conn)
-    role = new_role(conn, "GRANT SELECT (amount) ON past.orders_versions TO {}", "GRANT SELECT ON past.total TO {}")
+    role = new_role(
+        conn, "GRANT SELECT (amount) ON past.orders_versions TO {}", "GRANT SELECT ON past.total TO {}"
+    )
     conn.execute("""
         CREATE VIEW mine AS SELECT id FROM past.orders_current;
         COMMENT ON VIEW past.orders IS 'mine';
@@ -170,7 +197,7 @@ def test_a_users_view_holds_the_columns_that_it_uses(conn):
     conn.execute("CREATE VIEW mine AS SELECT amount FROM past.orders_current")
     with refused("42804", "mine") as raised:
         run(conn, "SELECT id, status, 40000 AS amount, email FROM shop.orders")
-    with refused("2BP01", "view mine"):
+    with refused("2BP01", "view public.mine"):
         conn.execute("ALTER TABLE history.orders ALTER amount TYPE int")
     assert "past." not in str(raised.value)
     assert_shows_history(conn)
@@ -336,16 +363,18 @@ def test_readers_neither_hold_up_a_run_nor_deadlock_with_it(database, conn):
 
         waiting = "SELECT count(*) FROM pg_locks WHERE NOT granted"
         widening = pool.submit(run, conn, "SELECT id, status, 40000 AS amount, email FROM shop.orders")
-        wait_until(lambda: value(reader, waiting) == 1)
+        wait_for(lambda: value(reader, waiting) == 1)
         total = pool.submit(value, late, "TABLE past.total")
-        wait_until(lambda: value(reader, waiting) == 2)
+        wait_for(lambda: value(reader, waiting) == 2)
         reader.execute("COMMIT")
         assert (widening.result().updated, total.result()) == (2, 80000)
 
 
 def test_a_job_gives_its_tables_views(conn):
     create(conn)
-    conn.execute("CREATE TABLE shop.staff (id int PRIMARY KEY, password text); INSERT INTO shop.staff VALUES (1, 'x')")
+    conn.execute(
+        "CREATE TABLE shop.staff (id int PRIMARY KEY, password text); INSERT INTO shop.staff VALUES (1, 'x')"
+    )
     call(conn, "scd2_track", "shop.staff", "history.staff", exclude_cols="password")
     assert [row.outcome for row in call(conn, "scd2_run")] == ["done"]
     assert rows(conn, "TABLE past.staff_current") == [(1,)]
@@ -353,7 +382,12 @@ def test_a_job_gives_its_tables_views(conn):
 
 @pytest.mark.parametrize(
     ("arguments", "sqlstate"),
-    [(("missing", "past"), "3F000"), (("history", None), "22023"), (("history", "a.b"), "22023"), (("history", "shop", "shop"), "22023")],
+    [
+        (("missing", "past"), "3F000"),
+        (("history", None), "22023"),
+        (("history", "a.b"), "22023"),
+        (("history", "shop", "shop"), "22023"),
+    ],
 )
 def test_refusals(conn, arguments, sqlstate):
     with refused(sqlstate):
@@ -365,7 +399,9 @@ def test_the_manuals_mapping_in_sqlalchemy(database, conn):
     page = CHECKOUT / "docs/views.md"
     run_page(database, page)
     code = page.read_text().split("```python\n")[1].split("```")[0]
-    engine = sqlalchemy.create_engine("postgresql+psycopg://", creator=lambda: database.connect(autocommit=False))
+    engine = sqlalchemy.create_engine(
+        "postgresql+psycopg://", creator=lambda: database.connect(autocommit=False)
+    )
     printed = []
     exec(code, {"engine": engine, "print": printed.append, "__name__": __name__})
     engine.dispose()

@@ -40,7 +40,13 @@ def found(conn, key, at="'2026-03-01 12:00'"):
         (
             "(VALUES (7, 'north'), (7, NULL)) AS s (id, shop)",
             "id, shop",
-            ["ROW(7, 'north')", "ROW(7, 'north'::text)", "ARRAY['7', 'north']", "'{7,north}'", "ROW(7, NULL)"],
+            [
+                "ROW(7, 'north')",
+                "ROW(7, 'north'::text)",
+                "ARRAY['7', 'north']",
+                "'{7,north}'",
+                "ROW(7, NULL)",
+            ],
             ["ROW(7, 'south')", "ROW(8, NULL)", "ROW(NULL, NULL)"],
         ),
         ("(VALUES (7, 'north')) AS s (id, shop)", "id || '-' || shop", ["'7-north'"], ["'7'"]),

@@ -110,7 +110,11 @@ class LookupChecks(Machine):
     def surely_changed(self, before, after):
         """The model does not know whether a dropped column turned NULL before it was dropped, or by that."""
         new = self.versions[after].values
-        return {name for name in self.differing(before, after) if name not in self.dropped or new[name] is not None}
+        return {
+            name
+            for name in self.differing(before, after)
+            if name not in self.dropped or new[name] is not None
+        }
 
     def check_changes(self, since, until):
         assert self.apply("scd2_changes", since, until)[0] == self.state(until)

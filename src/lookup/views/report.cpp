@@ -159,17 +159,17 @@ const char *with_relations_replaced(const char *sql, PastOf past_of) {
 } // namespace
 
 Report report_of(Oid original, PastOf past_of) {
-    const pg::Columns columns = table::view_columns(original);
+    const pg::Strings names = pg::names_of(table::view_columns(original)).map(quote_identifier);
     Query *query = table::stored_query(original);
-    for (int i = 0; i < columns.size(); i++)
-        list_nth_node(TargetEntry, query->targetList, i)->resname = pstrdup(columns[i].name);
     Review review{table::owner_of(original) != GetUserId(), {}};
     Review::visit(reinterpret_cast<Node *>(query), &review);
 
+    const char *sql = psprintf("SELECT * FROM (%s) AS original %s",
+                               with_relations_replaced(pg_get_querydef(query, false), past_of),
+                               names.empty() ? "" : psprintf("(%s)", pg::join(names)));
+
     // Another role's text must not read with this one's rights, so such a report reads with its reader's.
-    table::ViewDefinition definition{table::ViewKind::report,
-                                     with_relations_replaced(pg_get_querydef(query, false), past_of), false,
-                                     review.by_another_role};
+    table::ViewDefinition definition{table::ViewKind::report, sql, false, review.by_another_role};
     if (get_rel_relkind(original) == RELKIND_VIEW)
         definition = table::with_options_of(original, definition);
     // The comment makes a change of options a change of definition.
