@@ -24,8 +24,6 @@ public:
 
     const Options &options() const { return options_; }
     const Plan &plan() const { return plan_; }
-
-    const Plan &plan() const { return plan_; }
     int64 call_hash() const { return hash_of_call(plan_, options_); }
 
     runlog::Run record;
