@@ -82,7 +82,8 @@ GROWING = {
 
 def load_deep(conn: Connection, table: str, versions: int, keys: int) -> None:
     log = f"""
-        SELECT 1 AS id, v, timestamptz '2020-01-01' + v * interval '10 min' AS at FROM generate_series(1, {versions}) AS v
+        SELECT 1 AS id, v, timestamptz '2020-01-01' + v * interval '10 min' AS at
+        FROM generate_series(1, {versions}) AS v
         UNION ALL SELECT id, 0, '2020-01-01' FROM generate_series(2, {keys}) AS id
     """
     snapshot(conn, log, table, "id", strategy="timestamp", updated_at="at", on_duplicate="sequence")
@@ -117,8 +118,8 @@ def run(bench: Bench) -> Table:
         ["name", "scd2", "compared with", "cost"],
         notes=[
             f"Views are on {bench.scaled(KEYS):,} keys with {sql.VERSIONS} versions each, and a deep key has "
-            f"{bench.scaled(DEEP_VERSIONS):,}. Both are compared with hand-written SQL, except that scd2_lookup of a "
-            "deleted key is compared with that of a live one. Growth compares a key of "
+            f"{bench.scaled(DEEP_VERSIONS):,}. Both are compared with hand-written SQL, except that "
+            "scd2_lookup of a deleted key is compared with that of a live one. Growth compares a key of "
             f"{10 * bench.scaled(SMALL_VERSIONS):,} versions with one of {bench.scaled(SMALL_VERSIONS):,}."
         ],
     )

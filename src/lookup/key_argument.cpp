@@ -63,7 +63,8 @@ Values members_of(Jsonb *json, const table::Key &key) {
     return members;
 }
 
-// An array's literal, or JSON. Only an object has a colon after a quoted first entry.
+// The text is an array's literal or JSON. Both can start with a brace, but only JSON has a colon after a
+// quoted first entry.
 Values split_text(const table::Key &key, const char *text) {
     const char *first = pg::trim(text + 1);
     const char *quote = first[0] == '"' ? strchr(first + 1, '"') : nullptr;
@@ -90,7 +91,8 @@ Values split(const table::Key &key, Datum value, Oid type) {
         return fields_of(value);
     if (type == JSONBOID)
         return members_of(DatumGetJsonbP(value), key);
-    // In any other lone part, such as a string, brackets could be part of the value.
+    // For a key that is one string or the like, brackets could be part of the value, so the text is not
+    // split.
     auto takes_lists = [&] {
         return key.size() > 1 || TypeCategory(whole) == TYPCATEGORY_NUMERIC ||
                TypeCategory(whole) == TYPCATEGORY_DATETIME;

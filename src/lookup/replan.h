@@ -12,7 +12,7 @@ namespace scd2::lookup {
 void learn_lookups(Oid schema);
 // For this session's statements. It reads no catalog, so an invalidation callback may call it.
 void replan_lookups();
-// Whether a callback's news of a changed function comes from that.
+// Whether replan_lookups() is running, so that a callback can tell it from a real change to a function.
 bool is_replanning();
 
 } // namespace scd2::lookup

@@ -68,7 +68,7 @@ bool is_rewritten(const Table &target) {
                                [](Oid relid) { return pg::is_rewritten_since(relid, GetActiveSnapshot()); });
 }
 
-// The catalogs are always read as they are now, and rows mean something else under another layout.
+// The layout is always read as it is now. Rows from a snapshot that is older than it could be misread.
 bool is_visible(const Table &target) {
     return !is_rewritten(target) &&
            !pg::is_added_since(target.history.relid, target.layout, GetActiveSnapshot());
@@ -119,7 +119,7 @@ void with_snapshot(const Table &target, pg::Callback<void()> body) {
     PopActiveSnapshot();
 }
 
-// Most statements take another snapshot after planning, so it is too early to refuse.
+// Most statements take another snapshot after planning, so the check waits until the query runs.
 const char *snapshot_check_sql(const Table &target) {
     if (!ActiveSnapshotSet() || is_visible(target))
         return nullptr;

@@ -24,7 +24,7 @@ public:
 
     // The next row, which lasts until the next call. After none, rows may be added again.
     std::optional<Datum> take();
-    // Keeps this session from altering a table while rows of its type are on their way.
+    // Keeps this session from altering a table until the last row is returned.
     void depend_on(Oid table) { tables_.push(relation_open(table, NoLock)); }
     void close();
 
@@ -41,7 +41,7 @@ private:
     TupleTableSlot *overflow_row_;
 };
 
-// As it stands, for a function that adds all its rows at the start.
+// Makes a function's rows. The base class serves a function that adds them all at the start.
 class Producer {
 public:
     // Does a little more of the work, which may add rows to the output. Returns false when all is done.

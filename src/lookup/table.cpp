@@ -72,7 +72,7 @@ void start_cache() {
     options.entrysize = sizeof(Entry);
     sources = hash_create("scd2 sources", 16, &options, HASH_ELEM | HASH_BLOBS);
     CacheRegisterRelcacheCallback(forget_table, 0);
-    // These tell of a renamed schema, and of the extension being created again.
+    // These catalogs change when a schema is renamed, or the extension is created again.
     for (auto catalog : {NAMESPACEOID, PROCOID})
         CacheRegisterSyscacheCallback(
             catalog, [](Datum, auto, uint32) { forget_all(); }, 0);
@@ -139,7 +139,7 @@ Table &find(Oid relid, bool as_row_type) {
             MemoryContextSetParent(target->context, CacheMemoryContext);
         }
     }
-    // Until now, a change would have gone unnoticed by the statements that are waiting for their first run.
+    // Statements that were prepared before this session watched the table may have missed a change to it.
     if (as_row_type && !std::exchange(entry->in_analyzed_query, true))
         replan_lookups();
     return *target;
@@ -214,7 +214,7 @@ SQL_FUNCTION(scd2_quoted_table_in) {
                           name ? name : "snapshots.customers");
 }
 
-// Only a NULL that no input function has seen gets this far.
+// It is reached only by a NULL that is already of that type, since any literal fails above.
 SQL_FUNCTION(scd2_quoted_table_call) {
     (void)fcinfo;
     refuse_first_argument("a history table is given by its row type, not by its name", "snapshots.customers");

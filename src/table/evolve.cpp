@@ -92,8 +92,8 @@ Fit new_fit(const pg::Column &source, Storage storage) {
 
 // What keeps the server from changing the column's type, here or in a partition: mostly views. Whatever holds
 // a value of the table's row type, also inside another type, is in the way of every column.
-// Without a column, only those are named. The views of scd2_create_views() change with the table, so what
-// counts is whatever else uses them.
+// Without `column`, only those holders are named. The views of scd2_create_views() change with the table, so
+// what counts is whatever else uses them.
 const char *blockers_of(const History &history, const char *column = nullptr) {
     pg::Strings blockers;
     auto as_text = [](Oid id) -> const char * { return psprintf("%u", id); };

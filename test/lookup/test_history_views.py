@@ -18,12 +18,13 @@ ENUM_REPORT = "SELECT id, status FROM shop.orders WHERE status >= 'paid' ORDER B
 
 @pytest.fixture
 def conn(conn):
-    """On 2 March, order 1 is shipped and order 2 deleted."""
+    """On 2 March, order 1 is dispatched and order 2 deleted."""
     conn.execute("""
         CREATE SCHEMA shop;
         CREATE TYPE shop.status AS ENUM ('new', 'paid', 'dispatched');
         CREATE TABLE shop.orders (id int PRIMARY KEY, status shop.status, amount smallint, email text);
-        INSERT INTO shop.orders VALUES (1, 'new', 10, 'old@a'), (2, 'paid', 20, 'gone@b'), (3, 'paid', 5, 'c');
+        INSERT INTO shop.orders
+        VALUES (1, 'new', 10, 'old@a'), (2, 'paid', 20, 'gone@b'), (3, 'paid', 5, 'c');
         CREATE VIEW shop.total AS SELECT sum(amount) AS total FROM shop.orders""")
     run(conn, as_of="2026-03-01")
     conn.execute("UPDATE shop.orders SET status = 'dispatched', email = 'new@a' WHERE id = 1")
@@ -165,7 +166,8 @@ def test_a_role_with_rights_on_one_view_sees_nothing_else(database, conn):
 
 def test_runs_add_rename_and_widen_columns(conn):
     conn.execute("""
-        CREATE VIEW shop.doubled AS SELECT total * 2 AS doubled, (SELECT max(amount) FROM shop.orders) FROM shop.total""")
+        CREATE VIEW shop.doubled AS
+        SELECT total * 2 AS doubled, (SELECT max(amount) FROM shop.orders) FROM shop.total""")
     create(conn)
     role = new_role(
         conn, "GRANT SELECT (amount) ON past.orders_versions TO {}", "GRANT SELECT ON past.total TO {}"

@@ -11,7 +11,7 @@ void ChangeFinder::add(HeapTupleData tuple, Handler handler) {
     end_versions(next->period.start, handler);
 
     const HeldVersion *current = valid_.empty() ? nullptr : valid_.last();
-    // Of versions that start together, the first lasts longest.
+    // Versions that start together arrive with the longest first, and that one counts.
     if (current && current->period.start == next->period.start)
         return pool_.release(next);
     handler({{current, next}, next->period.start, next->end()});
@@ -24,7 +24,7 @@ void ChangeFinder::finish(Handler handler) {
     drop_ending_by(std::nullopt);
 }
 
-// Those that end before the key's next version starts, or at all if it has none.
+// Reports the versions that end before the key's next one starts. Without a next one, all that have an end.
 void ChangeFinder::end_versions(std::optional<Timestamp> next_start, Handler handler) {
     while (!valid_.empty()) {
         const std::optional<Timestamp> end = valid_.last()->end();
@@ -37,7 +37,7 @@ void ChangeFinder::end_versions(std::optional<Timestamp> next_start, Handler han
     }
 }
 
-// Without a time, all of them.
+// Forgets the versions that end by then, or all of them if no time is given.
 void ChangeFinder::drop_ending_by(std::optional<Timestamp> time) {
     while (!valid_.empty() && (!time || valid_.last()->period.ends_by(*time)))
         pool_.release(valid_.pop());

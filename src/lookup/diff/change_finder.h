@@ -1,7 +1,10 @@
 // Finding every change among versions that arrive as OrderedVersions gives them.
 //
 // dbt can leave a key's versions overlapping. Of those that are valid at a moment, the one that started last
-// then counts, and a key is deleted only when none is left.
+// then counts, and a key is deleted only when none is left:
+//
+//     x  [1--------------9)      insert x at 1, update to y at 3, update back to x at 5, delete at 9
+//     y      [3--5)
 #pragma once
 
 #include "lookup/diff/version_pool.h"
@@ -28,7 +31,7 @@ private:
     void drop_ending_by(std::optional<Timestamp> time);
 
     VersionPool &pool_;
-    // The key's version that counts comes last, after any that will outlast it.
+    // The key's valid versions. The last one counts, and each ends later than the one after it.
     pg::Vec<HeldVersion *> valid_;
 };
 

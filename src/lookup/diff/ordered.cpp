@@ -61,7 +61,7 @@ const char *with_spanning_sql(const Table &target, const Window &window) {
 const char *window_sql(const Table &target, const Window &window) {
     if (window.has_since())
         return ordered_sql(target, with_spanning_sql(target, window));
-    // Without a fence, the planner overrates walking the key's index for a small share of the versions.
+    // Without OFFSET 0, the planner would walk the key's whole index to sort a small share of the versions.
     bool fenced = !window.selects_whole_past() && !target.history.distribution;
     return ordered_sql(target, psprintf("%s %s", unordered_sql(target, window.selected_sql(target)),
                                         fenced ? "OFFSET 0" : ""));

@@ -32,7 +32,7 @@ public:
         pfree(list);
     }
 
-    // Once all are found. It may visit others too.
+    // Call it after the scan. The filter is approximate, so it may visit other keys' versions too.
     void visit_spanning_of_selected_keys(pg::Callback<void(exec::RowId)> visit) {
         while (TupleTableSlot *row = spanning_.next()) {
             CHECK_FOR_INTERRUPTS();
@@ -84,7 +84,7 @@ OrderedVersions *sort_from_heap(const Table &target, const Window &window, Cost 
     const table::History &history = target.history;
     if (!PageReader::can_read(target))
         return nullptr;
-    // The reader tests the periods, so a condition on them is only worth having to prune partitions.
+    // The reader tests the periods itself. The query tests them only so that partitions are pruned.
     PlannedStmt *scan = pg::plan_serially(
         psprintf("SELECT * FROM %s AS t WHERE %s AND %s", history.sql,
                  target.relations.size() > 1 ? window.overlapping_sql(target) : "true", is_live_sql(target)));

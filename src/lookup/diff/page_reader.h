@@ -16,13 +16,13 @@ struct Selected {
     std::string_view tuple; // of the table's row type
 };
 
-// These are most of the live versions and hardly ever wanted, so little is kept of each.
+// Most open versions span the window, and few of them are needed, so only their hash and place are kept.
 struct Spanning {
     uint64 key_hash;
     exec::RowId address;
 };
 
-// What it is given is valid only during the call.
+// Receives the versions that a PageReader finds. They are valid only during the call.
 class Finds {
 public:
     virtual void add_selected(const Selected &version) = 0;
@@ -39,7 +39,7 @@ public:
 
     // `plan` is the heap's.
     void read_all(const PlannedStmt *plan);
-    // Reads the parts of the table that it draws the tickets for, and calls `pause` often.
+    // Reads this process's share of the pages: one range for each ticket that it takes. Calls `pause` often.
     void read_share(exec::Tickets &tickets, std::span<const BlockNumber> block_counts,
                     pg::Callback<void()> pause);
     // A spanning version in full, valid until the next call.

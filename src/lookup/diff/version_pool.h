@@ -1,4 +1,4 @@
-// A version in memory, and what is said about a change from one to another.
+// Versions copied into memory, and the description of a change from one to another.
 #pragma once
 
 #include "lookup/table.h"
@@ -7,7 +7,7 @@
 
 namespace scd2::lookup {
 
-// A version that outlasts the reading of others.
+// A copy of a version, which stays valid until it is released.
 struct HeldVersion : store::Version {
     Datum row; // of the table's row type
     pg::Scratch memory;

@@ -1,11 +1,11 @@
-// The moments in (since, until], and how versions lie to them.
+// The period (since, until], and which versions matter to it.
 #pragma once
 
 #include "lookup/table.h"
 
 namespace scd2::lookup {
 
-// Versions that both start and end in a window. They were valid at neither of its bounds.
+// Whether to select a version that both starts and ends in the window. scd2_diff() has no use for one.
 enum class Brief { selected, left_out };
 
 // Times are on the table's scale, and an open version has no end. It holds no pointer, so workers can have a
@@ -31,14 +31,14 @@ public:
         bool ends = end && contains(*end);
         return brief_ == Brief::selected ? starts || ends : starts != ends;
     }
-    // A spanning version is valid throughout. Only where versions overlap does its key have a selected one.
+    // A spanning version is valid throughout the window. It matters only if a selected version overlaps it.
     bool is_spanned(Timestamp start, End end) const {
         return is_valid_at_since(start, end) && is_valid_at_until(start, end);
     }
     // Whether every version up to `until` is selected.
     bool selects_whole_past() const { return !has_since_ && brief_ == Brief::selected; }
 
-    // Conditions on a version of the table as t. The last one holds for both kinds.
+    // Conditions on a version of the table as t. Selected and spanning versions both overlap.
     const char *selected_sql(const Table &target) const;
     const char *spanning_sql(const Table &target) const;
     const char *overlapping_sql(const Table &target) const;

@@ -110,7 +110,7 @@ private:
     exec::Sorter pieces_;
     pg::Scratch scratch_;
 
-    // The piece that is growing. Versions are numbered from 1.
+    // The part of the current version that its matches cover so far. Versions are numbered from 1.
     int64 number_ = 0;
     Span piece_{};
     JoinVersion version_{};
@@ -140,7 +140,7 @@ const char *matches_sql(const Join &join) {
                      {"condition", join.condition.sql}});
 }
 
-// Either side, if neither is in shards.
+// The side that is in shards, or b if neither is.
 const Table &sharded_side(const Join &join) {
     return join.a.history.distribution ? join.a : join.b;
 }

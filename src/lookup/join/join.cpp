@@ -20,7 +20,7 @@ pg::Expression read_condition(const char *text, const Table &a, const Table &b) 
                 errhint("%s", hint));
     pg::Expression condition = pg::parse_join_condition(
         text, psprintf("%s AS a, %s AS b", a.history.sql, b.history.sql), "condition", hint);
-    // In the join's query, a and b stand for more than the tables' rows.
+    // In the join's query, a and b have extra columns, so their whole rows would not be the tables'.
     ListCell *cell;
     foreach (cell, pull_vars_of_level(reinterpret_cast<Node *>(condition.tree), 0))
         if (lfirst_node(Var, cell)->varattno <= 0)
