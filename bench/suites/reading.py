@@ -72,6 +72,10 @@ RACES = [
 GROWING = {
     "grow-join": ("scd2_join(NULL::{0}, NULL::{0}, 'a.id = b.id')", lambda n: n + 1),
     "grow-join-filter": ("scd2_join(NULL::{0}, NULL::{0}, 'a.id = b.id AND b.v >= 0')", lambda n: n + 1),
+    "grow-join-inequality": (
+        "scd2_join(NULL::{0}, NULL::{0}, 'a.id = b.id AND a.v <= b.v')",
+        lambda n: n + 1,
+    ),
     "grow-join-lasting": ("scd2_join(NULL::{0}, NULL::{0}, 'a.id * 0 = b.id * 0')", lambda n: 3 * n + 1),
     "grow-changes": ("scd2_changes(NULL::{0})", lambda n: n + 1),
     "grow-diff": ("scd2_diff(NULL::{0}, '2020-01-02')", lambda _: 1),

@@ -209,6 +209,8 @@ def test_keys_that_are_equal_only_by_their_collation(conn):
         "a.k = b.k * 0",
         "a.k * 0 = b.k",
         "a.k = b.k AND a.v > 0 AND b.v IS NULL",
+        "a.k + 1 = b.k AND a.v IS DISTINCT FROM b.v AND length(a.note || b.note) % 4 = 0",
+        "a.k = b.v AND CASE a.v WHEN b.v THEN true ELSE b.k % 2 = 0 END AND 1 = 1",
         "b.k <> 0 AND a.k = 1000 / b.k",
     ],
 )

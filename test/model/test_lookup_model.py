@@ -15,7 +15,13 @@ from support.lookups import JOIN_FAULTS
 TICK = timedelta(microseconds=1)
 MOMENTS_PER_CHECK = 4
 METHODS = ["auto", "sort", "query"]
-CONDITIONS = ["a.id = b.id + 1", "b.shop = a.shop", "a.id < b.id", "a.shop = b.shop AND b.id > 1"]
+CONDITIONS = [
+    "a.id = b.id + 1",
+    "b.shop = a.shop",
+    "a.id < b.id",
+    "a.shop = b.shop AND b.id > 1",
+    "a.id = b.id AND a.shop = b.shop AND a.v <= b.v",
+]
 
 
 class LookupChecks(Machine):

@@ -173,7 +173,7 @@ private:
     using Start = std::optional<TimestampTz>;
 
     bool match(const TupleTableSlot *a, const TupleTableSlot *b) const {
-        return equations_.hold(a, b->tts_values + JoinVersion::width);
+        return equations_.hold(a, pg::Values(b).from(JoinVersion::width));
     }
 
     void start_a() {

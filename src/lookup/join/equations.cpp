@@ -47,11 +47,13 @@ std::optional<Equations::Equation> Equations::as_equation(Node *clause) {
     return equation;
 }
 
-std::optional<Equations> Equations::of(Expr *condition) {
+std::optional<Equations> Equations::of(const Join &join) {
+    Expr *condition = join.condition.tree;
     auto *tree = reinterpret_cast<Node *>(condition);
     if (contain_subplans(tree) || contain_volatile_functions(tree))
         return std::nullopt;
     Equations all;
+    List *rest = NIL;
     ListCell *cell;
     foreach (cell, make_ands_implicit(condition)) {
         auto *clause = static_cast<Node *>(copyObjectImpl(lfirst(cell)));
@@ -60,12 +62,48 @@ std::optional<Equations> Equations::of(Expr *condition) {
             all.filters_[*side] = lappend(all.filters_[*side], clause);
             continue;
         }
-        std::optional<Equation> equation = as_equation(clause);
-        if (!equation)
-            return std::nullopt;
-        all.equations_.push(*equation);
+        if (std::optional<Equation> equation = as_equation(clause))
+            all.equations_.push(*equation);
+        else
+            rest = lappend(rest, clause);
     }
-    return all.size() > 0 ? std::optional(all) : std::nullopt;
+    if (all.equations_.empty())
+        return std::nullopt;
+    if (rest == NIL)
+        return all;
+    // The rest is tested on every pair that the equalities allow. With a key among them, those are few.
+    if (!all.covers_key(join.a, side_a) && !all.covers_key(join.b, side_b))
+        return std::nullopt;
+    all.prepare_rest(rest);
+    return all;
+}
+
+bool Equations::covers_key(const Table &table, Side side) const {
+    return table.stored_key && std::ranges::all_of(table.key().trees(table.history.relid), [&](Node *part) {
+               return std::ranges::any_of(equations_, [&](const Equation &equation) {
+                   return equal(part, strip_implicit_coercions(equation.operands[side]));
+               });
+           });
+}
+
+// Each column in the clauses is made to read rest_row_.
+void Equations::prepare_rest(List *clauses) {
+    List *uses = pull_var_clause(reinterpret_cast<Node *>(clauses), 0);
+    std::array<pg::Vec<Var *>, 2> by_side;
+    ListCell *cell;
+    foreach (cell, uses)
+        by_side[lfirst_node(Var, cell)->varno == 1 ? side_a : side_b].push(lfirst_node(Var, cell));
+    pg::Columns columns;
+    for (Side side : {side_a, side_b})
+        for (Var *use : by_side[side]) {
+            columns.push({"operand", use->vartype, use->vartypmod, use->varcollid});
+            rest_columns_[side] = lappend(rest_columns_[side], makeVar(1, use->varattno, use->vartype,
+                                                                       use->vartypmod, use->varcollid, 0));
+            use->varno = 1;
+            use->varattno = columns.size();
+        }
+    rest_row_ = pg::make_virtual_slot(pg::descriptor_of(columns));
+    rest_ = pg::Evaluator(make_ands_explicit(clauses));
 }
 
 pg::Cursor Equations::read(const Table &target, Side side) const {
@@ -73,9 +111,15 @@ pg::Cursor Equations::read(const Table &target, Side side) const {
     pg::Strings outputs;
     for (const Equation &equation : equations_) {
         trees = lappend(trees, equation.operands[side]);
-        outputs.push(psprintf("CASE WHEN $1 THEN $%d END", list_length(trees)));
+        outputs.push(psprintf(side == side_a ? "CASE WHEN $1 THEN $%d END" : "$%d", list_length(trees)));
     }
-    return target.read(side_sql(target, pg::join(outputs)), trees);
+    ListCell *cell;
+    foreach (cell, rest_columns_[side]) {
+        trees = lappend(trees, lfirst(cell));
+        outputs.push(psprintf("$%d", list_length(trees)));
+    }
+    return target.read(psprintf("%s %s", side_sql(target, pg::join(outputs)), side == side_b ? "AND $1" : ""),
+                       trees);
 }
 
 std::optional<uint32> Equations::hash(const TupleTableSlot *row, Side side) const {
@@ -91,17 +135,23 @@ std::optional<uint32> Equations::hash(const TupleTableSlot *row, Side side) cons
     return combined;
 }
 
-bool Equations::hold(const TupleTableSlot *a, const Datum *b_operands) const {
+bool Equations::hold(const TupleTableSlot *a, pg::Values b_operands) const {
     for (int i = 0; i < equations_.size(); i++) {
         Equation &equation = equations_[i];
         Datum left = pg::get(a, JoinVersion::width + i).value;
-        Datum right = b_operands[i];
+        Datum right = b_operands[i].value;
         if (!equation.a_is_left)
             std::swap(left, right);
         if (!DatumGetBool(FunctionCall2Coll(&equation.equal, equation.collation, left, right)))
             return false;
     }
-    return true;
+    if (!rest_row_)
+        return true;
+    const pg::Values row(rest_row_);
+    const int from_a = list_length(rest_columns_[side_a]);
+    row.assign(pg::Values(a).from(JoinVersion::width + equations_.size()), from_a);
+    row.from(from_a).assign(b_operands.from(equations_.size()), list_length(rest_columns_[side_b]));
+    return pg::is_true(rest_(rest_row_));
 }
 
 } // namespace scd2::lookup

@@ -1,4 +1,4 @@
-// A join's condition, where it consists of equalities that can be hashed, and of filters on one side.
+// A join's condition, taken apart into equalities that can be hashed, filters on one side, and the rest.
 #pragma once
 
 #include "lookup/join/join.h"
@@ -10,15 +10,16 @@ enum Side { side_a, side_b };
 // Its methods take deformed rows from read().
 class Equations {
 public:
-    // Nothing for any other condition.
-    static std::optional<Equations> of(Expr *condition);
+    // Nothing if the server's plans may serve the condition better.
+    static std::optional<Equations> of(const Join &join);
 
-    int size() const { return equations_.size(); }
-    // A side's versions, each followed by its operands. Those are NULL if it fails a filter.
+    int operand_count(Side side) const { return equations_.size() + list_length(rest_columns_[side]); }
+    // A side's versions, each followed by its operands: one for each equality, and then the columns that the
+    // rest of the condition uses. A version of a that fails a filter has NULLs, and one of b is left out.
     pg::Cursor read(const Table &target, Side side) const;
     // Nothing if an operand is NULL, which matches nothing.
     std::optional<uint32> hash(const TupleTableSlot *row, Side side) const;
-    bool hold(const TupleTableSlot *a, const Datum *b_operands) const;
+    bool hold(const TupleTableSlot *a, pg::Values b_operands) const;
 
 private:
     // One "left = right", which has an operand for each side.
@@ -32,8 +33,14 @@ private:
 
     static std::optional<Equation> as_equation(Node *clause);
 
+    bool covers_key(const Table &table, Side side) const;
+    void prepare_rest(List *clauses);
+
     pg::Vec<Equation> equations_;
-    std::array<List *, 2> filters_{}; // each with its side as the first table
+    std::array<List *, 2> filters_{};      // each with its side as the first table
+    std::array<List *, 2> rest_columns_{}; // likewise
+    TupleTableSlot *rest_row_ = nullptr;   // those of a, and then those of b
+    pg::Evaluator rest_;
 };
 
 } // namespace scd2::lookup

@@ -23,9 +23,11 @@ void JoinTable::add(const TupleTableSlot *b, uint32 hash) {
     Entry entry{hash,
                 0,
                 {JoinVersion::in(b).period, copy(JoinVersion::width - 1)},
-                pg::allocate<Datum>(equations_.size())};
-    for (int i = 0; i < equations_.size(); i++)
-        entry.operands[i] = copy(JoinVersion::width + i);
+                pg::Values::allocate(equations_.operand_count(side_b))};
+    for (int i = 0; i < equations_.operand_count(side_b); i++) {
+        const int column = JoinVersion::width + i;
+        entry.operands.set(i, b->tts_isnull[column] ? pg::null_value : pg::present(copy(column)));
+    }
     entries_.push(entry);
     MemoryContextSwitchTo(outer);
 }

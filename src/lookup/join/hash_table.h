@@ -25,7 +25,7 @@ private:
         uint32 hash;
         TimestampTz latest_end; // in the tree whose root it is
         JoinVersion version;
-        Datum *operands;
+        pg::Values operands;
     };
     // Entries in order of hash and then of start, read as a tree: the middle one is the root, and those to
     // either side of it are its two subtrees.

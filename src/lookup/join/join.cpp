@@ -34,7 +34,7 @@ const char *instant_sql(const Table &side, table::Meta column) {
 }
 
 Producer *start(const Join &join) {
-    const std::optional<Equations> equations = Equations::of(join.condition.tree);
+    const std::optional<Equations> equations = Equations::of(join);
     Producer *producer = nullptr;
     if (equations && method == quickest_method)
         producer = join_by_hash(join, *equations);
