@@ -51,6 +51,8 @@ def view_races(kind: str, view: str) -> list[Race]:
     shapes = {
         "report": "SELECT region_id, sum(balance) FROM {} AS c GROUP BY 1",
         "join": "SELECT count(*), max(email) FROM facts JOIN {} AS c ON c.id = customer_id",
+        "small-join": "SELECT count(*), max(email) FROM (TABLE facts LIMIT 100) AS f "
+        "JOIN {} AS c ON c.id = customer_id",
     }
     return [
         Race(

@@ -363,13 +363,16 @@ def test_readers_neither_hold_up_a_run_nor_deadlock_with_it(database, conn):
         conn.execute("SET lock_timeout = '20s'; UPDATE shop.orders SET amount = 2")
         assert run(conn).updated == 2
 
-        waiting = "SELECT count(*) FROM pg_locks WHERE NOT granted"
+        waiting = (
+            "SELECT count(*) FROM pg_locks WHERE NOT granted AND relation = 'past.orders_current'::regclass"
+        )
         widening = pool.submit(run, conn, "SELECT id, status, 40000 AS amount, email FROM shop.orders")
         wait_for(lambda: value(reader, waiting) == 1)
-        total = pool.submit(value, late, "TABLE past.total")
+        assert value(reader, "TABLE past.total") == 4
+        largest = pool.submit(value, late, "SELECT max(amount) FROM past.orders_current")
         wait_for(lambda: value(reader, waiting) == 2)
         reader.execute("COMMIT")
-        assert (widening.result().updated, total.result()) == (2, 80000)
+        assert (widening.result().updated, largest.result()) == (2, 40000)
 
 
 def test_a_job_gives_its_tables_views(conn):

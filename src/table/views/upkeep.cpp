@@ -15,6 +15,7 @@ namespace scd2::table {
 namespace {
 
 constexpr const char *anchor_prefix = "scd2_views_of";
+constexpr int polite_tries = 10;
 
 pg::Vec<Oid> anchors_of(Oid history_schema) {
     pg::Vec<Oid> anchors;
@@ -99,6 +100,19 @@ void follow_table(const History &history, const View &view) {
     });
 }
 
+// Waits only for `first`. If another is in use, it gives all of them up and returns that one.
+Oid lock_all_or_none(const pg::Vec<Oid> &relations, Oid first) {
+    LockRelationOid(first, AccessExclusiveLock);
+    const Oid *busy = std::ranges::find_if(
+        relations, [](Oid relation) { return !ConditionalLockRelationOid(relation, AccessExclusiveLock); });
+    UnlockRelationOid(first, AccessExclusiveLock);
+    if (busy == relations.end())
+        return InvalidOid;
+    for (const Oid *held = relations.begin(); held != busy; held++)
+        UnlockRelationOid(*held, AccessExclusiveLock);
+    return *busy;
+}
+
 } // namespace
 
 Oid anchor_views(Oid history_schema, Oid view_schema) {
@@ -177,9 +191,21 @@ void keep_views(const History &history, bool is_new) {
             follow_table(history, view);
 }
 
+// A reader that holds one of the views may go on to read another. So this waits for one lock at a time, and
+// holds none meanwhile. If steady traffic defeats that, it takes them all in the order that a query does.
 void lock_views(Oid relid) {
+    pg::Vec<Oid> relations;
     for (const View &view : views_of(relid))
-        view.lock();
+        view.list_with_reports(relations);
+    if (relations.empty())
+        return;
+    relations.push(relid);
+    Oid busy = relations[0];
+    for (int tries = 0; tries < polite_tries && OidIsValid(busy); tries++)
+        busy = lock_all_or_none(relations, busy);
+    if (OidIsValid(busy))
+        for (Oid relation : relations)
+            LockRelationOid(relation, AccessExclusiveLock);
 }
 
 void suspend_views(Oid relid) {

@@ -28,8 +28,8 @@ pg::Vec<View> views_of(Oid relid);
 // the views of any other up to date. It warns of what it cannot do, and skips a view that someone is reading.
 void keep_views(const History &history, bool is_new);
 
-// Call this before locking the table exclusively. A reader locks the view first, so the other order could
-// deadlock.
+// If the table has views, locks it and them exclusively. Call this before any other such lock on the table: a
+// reader locks the view first, so the other order could deadlock.
 void lock_views(Oid relid);
 
 // These go around ALTER TABLE. The first is needed if a column is to be dropped or change its type.

@@ -10,7 +10,6 @@
 extern "C" {
 #include "access/relation.h"
 #include "catalog/pg_rewrite.h"
-#include "storage/lmgr.h"
 #include "utils/ruleutils.h"
 #include "utils/syscache.h"
 }
@@ -135,11 +134,12 @@ bool View::has(const ViewDefinition &definition) const {
     return query_hash == hash_of(definition.sql);
 }
 
-void View::lock() const {
+void View::list_with_reports(pg::Vec<Oid> &views) const {
     check_stack_depth();
     for (const View &report : over(relid))
-        report.lock();
-    LockRelationOid(relid, AccessExclusiveLock);
+        if (!views.contains(report.relid))
+            report.list_with_reports(views);
+    views.push(relid);
 }
 
 void View::suspend(Oid table) const {

@@ -39,8 +39,8 @@ struct View {
 
     bool has(const ViewDefinition &definition) const;
     bool is_suspended() const { return query_hash == 0; }
-    // Locks it exclusively, after the reports on top of it. Readers lock them in that order too.
-    void lock() const;
+    // Adds the reports on top of it and then itself, which is the order in which a query locks them.
+    void list_with_reports(pg::Vec<Oid> &views) const;
     // Lets go of all that it reads, except for `table` as a whole. Until it is replaced, reading it fails.
     void suspend(Oid table = InvalidOid) const;
     // Reports on top of it follow a column's new type. Raises 2BP01 if anything else is in the way.
