@@ -8,9 +8,8 @@ namespace scd2::jobs {
 // The current role's jobs. Changes stay in memory until save().
 class Coverage {
 public:
-    Coverage() : jobs_(runlog::read_jobs()) {}
+    Coverage() : jobs_(runlog::read_jobs()) { forgotten_.append(jobs_.orphans); }
 
-    const pg::Vec<Definition *> &definitions() const { return jobs_.definitions; }
     Definition *definition_of(const char *target) const;
     TrackedTable *table_of(const char *target) const;
     bool has_job(const char *job) const;
@@ -33,7 +32,8 @@ private:
     void follow_history(TrackedTable &table);
     void follow_source(TrackedTable &table);
     void match(const Definition &pattern);
-    bool is_omitted(const Definition &pattern, Oid source, const char *name);
+    pg::Strings reasons_to_omit(const Definition &pattern, Oid source, const char *name) const;
+    void omit_partitions(const Definition &pattern, Oid source);
     void omit(const Definition &pattern, Oid source, const char *name, const char *excluded_as);
     void replace_exclude(const Definition &pattern, const pg::Strings &exclude);
     void drop(TrackedTable &table);
