@@ -1,5 +1,6 @@
 """Views and lookups on deep keys against hand-written SQL, and lookups at ten times the input."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -71,7 +72,7 @@ RACES = [
 ]
 
 # For each call on a table of n versions of one key, and one version of another: the rows that it returns.
-GROWING = {
+GROWING: dict[str, tuple[str, Callable[[int], int]]] = {
     "grow-join": ("scd2_join(NULL::{0}, NULL::{0}, 'a.id = b.id')", lambda n: n + 1),
     "grow-join-filter": ("scd2_join(NULL::{0}, NULL::{0}, 'a.id = b.id AND b.v >= 0')", lambda n: n + 1),
     "grow-join-inequality": (

@@ -44,7 +44,7 @@ struct View {
     // Lets go of all that it reads, except for `table` as a whole. Until it is replaced, reading it fails.
     void suspend(Oid table = InvalidOid) const;
     // Reports on top of it follow a column's new type. Raises 2BP01 if anything else is in the way.
-    void replace(const ViewDefinition &definition) const;
+    void replace(const ViewDefinition &given) const;
 };
 
 // Runs `body` with fixed settings as the role that owns some views, so that their text has no more rights
