@@ -1,6 +1,7 @@
 #include "lookup/join/join.h"
 
 #include "lookup/join/equations.h"
+#include "lookup/settings.h"
 #include "lookup/stale.h"
 #include "lookup/validity.h"
 #include "pg/arguments.h"
@@ -19,7 +20,7 @@ pg::Expression read_condition(const char *text, const Table &a, const Table &b) 
                 errhint("%s", hint));
     pg::Expression condition = pg::parse_join_condition(
         text, psprintf("%s AS a, %s AS b", a.history.sql, b.history.sql), "condition", hint);
-    // In the join's query, a and b stand for more than the tables' rows.
+    // In the join's query, a and b have extra columns, so their whole rows would not be the tables'.
     ListCell *cell;
     foreach (cell, pull_vars_of_level(reinterpret_cast<Node *>(condition.tree), 0))
         if (lfirst_node(Var, cell)->varattno <= 0)
@@ -33,11 +34,13 @@ const char *instant_sql(const Table &side, table::Meta column) {
 }
 
 Producer *start(const Join &join) {
-    if (std::optional<Equations> equations = Equations::of(join.condition.tree))
-        for (auto *method : {join_by_hash, join_by_sorting})
-            if (Producer *producer = method(join, *equations))
-                return producer;
-    return join_by_query(join);
+    const std::optional<Equations> equations = Equations::of(join);
+    Producer *producer = nullptr;
+    if (equations && method == quickest_method)
+        producer = join_by_hash(join, *equations);
+    if (equations && method != plain_query && !producer)
+        producer = join_by_sorting(join, *equations);
+    return producer ? producer : join_by_query(join);
 }
 
 } // namespace
