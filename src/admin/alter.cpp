@@ -202,7 +202,7 @@ public:
     }
 
     void backdate(const char *text) {
-        const pg::Columns columns = history_.columns();
+        const pg::Columns columns = history_.all_columns;
         const pg::Expression expression =
             pg::parse_expression(pg::quote_if_time(text, columns), columns, "t", "first_valid_from");
         if (!pg::TimeScale::converts(getBaseType(expression.type())))

@@ -77,7 +77,7 @@ Oid find_namesake(const RangeVar *name) {
     pg::with_fixed_settings([&] {
         similar = pg::run(R"(
             SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-            WHERE c.relkind IN ('r', 'p')
+            WHERE c.relkind IN ('r', 'p') AND length(c.relname) = length($2)
               AND lower(c.relname::text COLLATE "default") = lower($2)
               AND lower(n.nspname::text COLLATE "default") = lower($1))",
                           {name->schemaname, name->relname});

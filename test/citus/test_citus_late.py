@@ -24,10 +24,11 @@ def test_late_data_and_edits(conn, hard_deletes):
 
     def feed(target, source):
         conn.execute(f"""
-            INSERT INTO {source} SELECT i % 20, nullif(hashint4(i) % 3, 0), i, date '2024-01-10' + hashint4(-i) % 4
+            INSERT INTO {source}
+            SELECT i % 20, nullif(hashint4(i) % 3, 0), i, date '2024-01-10' + hashint4(-i) % 4
             FROM generate_series({batch * 50}, {batch * 50 + 49}) AS i""")
         log = {"on_duplicate": "sequence", "order_by": "pos", "deleted_when": "v IS NULL", "updated_at": "at"}
-        snapshot(conn, source, target, "id", cols="v", **log, **options)
+        snapshot(conn, source, target, "id", cols="v", as_of="2024-02-01", **log, **options)
 
     for batch in range(3):  # noqa: B007
         on_both(feed)
@@ -35,7 +36,13 @@ def test_late_data_and_edits(conn, hard_deletes):
     before = last_run("snap")
     for action in [
         lambda t, s: snapshot(
-            conn, f"SELECT * FROM {s} WHERE pos < 15", t, as_of="2024-01-09 12:00", backfill=True, **options
+            conn,
+            f"SELECT * FROM {s} WHERE pos < 15",
+            t,
+            "id",
+            as_of="2024-01-09 12:00",
+            backfill=True,
+            **options,
         ),
         lambda t, s: call(
             conn, "scd2_correct", t, "id % 2 = 0", "2024-01-08 06:00", "2024-01-11 06:00", set="v = 'c'"
@@ -47,6 +54,7 @@ def test_late_data_and_edits(conn, hard_deletes):
             conn,
             f"SELECT id, v, date '2100-01-01' + pos / 20 AS ds FROM {s}",
             t,
+            "id",
             extracted_at="ds",
             **options,
         ),

@@ -49,7 +49,8 @@ def test_an_incremental_model_follows_a_log_with_late_events(dbt, conn, tmp_path
 
 def test_stacked_extracts_are_loaded_whole_or_not_at_all(dbt, conn):
     conn.execute(
-        "CREATE TABLE daily AS SELECT 1 AS id, 'v' || n AS v, date '2023-12-31' + n AS ds FROM unnest('{1,3}'::int[]) n"
+        """CREATE TABLE daily AS
+           SELECT 1 AS id, 'v' || n AS v, date '2023-12-31' + n AS ds FROM unnest('{1,3}'::int[]) AS n"""
     )
     dbt.add_snapshot(
         "snap",

@@ -1,4 +1,4 @@
-"""Ties, late events, old extracts and stacked extracts. test/model/test_late_model.py tries them at random."""
+"""Ties, late events, old extracts and stacked extracts. test_late_model.py tries them at random."""
 
 import random
 import time
@@ -231,7 +231,7 @@ def test_without_a_log_a_backfill_ends_at_the_next_boundary_of_any_key(conn):
     assert timeline(conn, table="copy") == ["1 a 1-3", "1 b 3-5", "1 a 5-", "2 x 1-5", "2 y 5-"]
 
 
-@pytest.mark.parametrize("order", [(0, 2, 1), (2, 1, 0), (1, 2, 0), (2, 0, 1)], ids=str)
+@pytest.mark.parametrize("order", [(0, 2, 1), (2, 1, 0), (1, 0, 2), (2, 0, 1)], ids=str)
 def test_dated_extracts_in_any_order(conn, order):
     extracts = [
         (10, "(1, 'a', 2), (2, 'x', 3)"),
