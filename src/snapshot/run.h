@@ -5,6 +5,7 @@
 #include "snapshot/find/source_rows.h"
 #include "snapshot/outcome.h"
 #include "snapshot/queries.h"
+#include "snapshot/tracked.h"
 
 namespace scd2::snapshot {
 
@@ -23,6 +24,9 @@ public:
 
     const Options &options() const { return options_; }
     const Plan &plan() const { return plan_; }
+
+    const Plan &plan() const { return plan_; }
+    int64 call_hash() const { return hash_of_call(plan_, options_); }
 
     runlog::Run record;
 
