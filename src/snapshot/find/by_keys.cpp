@@ -3,10 +3,6 @@
 #include "snapshot/queries.h"
 #include "store/budget.h"
 
-extern "C" {
-#include "utils/guc.h"
-}
-
 namespace scd2::snapshot {
 namespace {
 
@@ -37,6 +33,15 @@ const char *statement_for(Wanted wanted, bool probes) {
             LIMIT 1) AS v)";
 }
 
+store::Version version_in(store::Reader &reader, TupleTableSlot *slot) {
+    slot_getallattrs(slot);
+    exec::Row row;
+    row.point_at(slot->tts_values, slot->tts_isnull);
+    store::Version version = reader.read(row);
+    version.address = reader.address(row, nullptr, 0);
+    return version;
+}
+
 } // namespace
 
 KeyList::KeyList(const Plan &plan, const pg::Columns &extra)
@@ -59,8 +64,7 @@ void each_version_of(const Plan &plan, KeyList &keys, Wanted wanted,
         // Old statistics must not turn each probe into a scan, and compiling takes longer than most batches.
         for (const char *setting : {"enable_seqscan", "enable_bitmapscan", "jit"})
             if (probes)
-                set_config_option(setting, "off", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0,
-                                  false);
+                pg::set_for_now(setting, "off");
         const pg::Strings parts = key.sql(history.relid, "t");
         pg::Strings matches;
         for (int i = 0; i < key.size(); i++)
@@ -75,15 +79,13 @@ void each_version_of(const Plan &plan, KeyList &keys, Wanted wanted,
                              {"matches", pg::join(matches, " AND ")},
                              {"open", history.is_open_sql("t")},
                              {"start", history.meta_sql(table::Meta::valid_from, "t")}}))
-            .stream([&](TupleTableSlot *slot) {
-                slot_getallattrs(slot);
-                exec::Row row;
-                row.point_at(slot->tts_values, slot->tts_isnull);
-                store::Version version = reader.read(row);
-                version.address = reader.address(row, nullptr, 0);
-                handler(version);
-            });
+            .stream([&](TupleTableSlot *slot) { handler(version_in(reader, slot)); });
     });
+}
+
+void each_open_version(const Plan &plan, pg::Callback<void(const store::Version &)> handler) {
+    store::Reader reader(plan.history(), plan.key(), plan.columns);
+    pg::Select(open_versions_sql(plan)).stream([&](TupleTableSlot *slot) { handler(version_in(reader, slot)); });
 }
 
 } // namespace scd2::snapshot

@@ -29,4 +29,7 @@ enum class Wanted {
 void each_version_of(const Plan &plan, KeyList &keys, Wanted wanted,
                      pg::Callback<void(const store::Version &)> handler);
 
+// The same for all keys, in one pass over the table.
+void each_open_version(const Plan &plan, pg::Callback<void(const store::Version &)> handler);
+
 } // namespace scd2::snapshot
