@@ -3,7 +3,7 @@
 #include "pg/transaction.h"
 #include "snapshot/decide/merge.h"
 #include "snapshot/find/finder.h"
-#include "snapshot/foreign.h"
+#include "snapshot/queries.h"
 #include "snapshot/write.h"
 #include "table/cluster.h"
 
