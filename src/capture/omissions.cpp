@@ -29,7 +29,8 @@ void seek(BufFile *file, int number, off_t offset) {
 } // namespace
 
 NullableDatum pack_flags(const bool *flags, int count) {
-    return flags ? pg::present(PointerGetDatum(cstring_to_text_with_len(reinterpret_cast<const char *>(flags), count)))
+    return flags ? pg::present(PointerGetDatum(
+                       cstring_to_text_with_len(reinterpret_cast<const char *>(flags), count)))
                  : pg::null_value;
 }
 
@@ -38,20 +39,22 @@ const bool *flags_in(NullableDatum packed) {
 }
 
 Precedents::Precedents(const Plan &plan, bool has_holes, bool versions_are_sound) : has_holes(has_holes) {
-    const bool same_definition = plan.target.memory.definition == plan.hash;
+    const bool usable = !has_holes && versions_are_sound && plan.target.memory.definition == plan.hash;
     for (int column = 0; column < plan.columns.size(); column++) {
         const bool kept_up = plan.overwritable.contains(column) ||
-                             std::ranges::any_of(plan.tracked, [&](const pg::Expression &entry) { return entry.column() == column; });
-        stored.push(has_holes || !versions_are_sound || plan.target.evolution.fits[column].added ? Trust::none
-                    : !kept_up                                                                   ? Trust::outdated
-                    : same_definition                                                            ? Trust::exact
-                                                                                                 : Trust::none);
+                             std::ranges::any_of(plan.tracked, [&](const pg::Expression &entry) {
+                                 return entry.column() == column;
+                             });
+        stored.push(!usable || plan.target.evolution.fits[column].added ? Trust::none
+                    : kept_up                                           ? Trust::exact
+                                                                        : Trust::outdated);
     }
 }
 
 PresentValues::PresentValues(const Plan &plan)
     : plan_(plan), key_size_(plan.key().size()), keys_(plan, {flags_field}),
-      rows_(joined({plan.key().sortable(), {flags_field}, plan.columns}), key_size_, store::list_kilobytes()) {}
+      rows_(joined({plan.key().sortable(), {flags_field}, plan.columns}), key_size_,
+            store::list_kilobytes()) {}
 
 void PresentValues::ask(pg::Values key, const bool *wanted) {
     const pg::Values row = keys_.rows.blank();
@@ -72,8 +75,10 @@ void PresentValues::fetch(snapshot::SourceRows &source) {
                 outputs.push("NULL");
             for (int column : plan_.key().plain_columns()) {
                 const pg::Column &part = plan_.columns[column];
-                const char *given = psprintf("%s::%s", pg::column_sql("s", part.name), pg::type_sql(part.type));
-                matches.push(plan_.key().equal_sql(matches.size(), given, psprintf("k.part%d", matches.size())));
+                const char *given =
+                    psprintf("%s::%s", pg::column_sql("s", part.name), pg::type_sql(part.type));
+                matches.push(
+                    plan_.key().equal_sql(matches.size(), given, psprintf("k.part%d", matches.size())));
             }
             keys_.rows.expose("scd2_keys");
             pg::Select(psprintf("SELECT k.*, %s FROM scd2_keys AS k JOIN %s AS s ON %s", pg::join(outputs),
@@ -174,7 +179,8 @@ void Moves::fill_in(Change &change, const Entry *from) const {
 void Moves::resolve(Changes &changes, pg::Callback<void(const Change &)> handler) {
     if (deferred_ > 0) {
         rows_ = BufFileCreateTemp(false);
-        const pg::Vec<bool> inexact = precedents_.stored.map([](Trust trust) { return trust != Trust::exact; });
+        const pg::Vec<bool> inexact =
+            precedents_.stored.map([](Trust trust) { return trust != Trust::exact; });
         each_version_of(plan_, old_keys_, snapshot::Wanted::open, [&](const store::Version &version) {
             if (Entry *entry = find(version.key); entry && !version.tombstone)
                 remember(*entry, version.values, inexact.begin());

@@ -4,12 +4,11 @@
 #include "pg/spi.h"
 #include "pg/transaction.h"
 
-#include <xxhash.h>
-
 extern "C" {
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "access/xlog_internal.h"
+#include "common/hashfn.h"
 }
 
 namespace scd2::capture {
@@ -55,15 +54,16 @@ void at_subtransaction_event(SubXactEvent event, SubTransactionId id, SubTransac
     ListCell *cell;
     foreach (cell, doomed)
         // A later subtransaction lies within this one.
-        if (auto *each = static_cast<Doomed *>(lfirst(cell)); event == SUBXACT_EVENT_ABORT_SUB && each->since >= id)
+        if (auto *each = static_cast<Doomed *>(lfirst(cell));
+            event == SUBXACT_EVENT_ABORT_SUB && each->since >= id)
             each->since = InvalidSubTransactionId;
 }
 
 } // namespace
 
 const char *slot_of(const char *job) {
-    return psprintf("scd2_%u_%u_%016llx", MyDatabaseId, GetUserId(),
-                    static_cast<unsigned long long>(XXH3_64bits(job, strlen(job))));
+    const uint64 hash = hash_bytes_extended(reinterpret_cast<const unsigned char *>(job), strlen(job), 0);
+    return psprintf("scd2_%u_%u_%llx", MyDatabaseId, GetUserId(), static_cast<unsigned long long>(hash));
 }
 
 std::optional<SlotState> state_of(const char *slot) {
@@ -78,8 +78,9 @@ std::optional<SlotState> state_of(const char *slot) {
     }
     LWLockRelease(ReplicationSlotControlLock);
     // A slot that was copied from another server can be ahead of this one's log.
-    if (data.database != MyDatabaseId || !pg::same(NameStr(data.plugin), "pgoutput") || pg::is_invalidated(data) ||
-        data.confirmed_flush == InvalidXLogRecPtr || data.confirmed_flush > GetXLogInsertRecPtr())
+    if (data.database != MyDatabaseId || !pg::same(NameStr(data.plugin), "pgoutput") ||
+        pg::is_invalidated(data) || data.confirmed_flush == InvalidXLogRecPtr ||
+        data.confirmed_flush > GetXLogInsertRecPtr())
         return std::nullopt;
     return SlotState{data.restart_lsn, data.confirmed_flush};
 }
@@ -91,7 +92,8 @@ void ensure_slot(const char *slot) {
         if (state_of(slot))
             return;
         drop_if_there(slot);
-        pg::run("SELECT pg_catalog.pg_create_logical_replication_slot($1::pg_catalog.name, 'pgoutput')", {slot});
+        pg::run("SELECT pg_catalog.pg_create_logical_replication_slot($1::pg_catalog.name, 'pgoutput')",
+                {slot});
     });
 }
 

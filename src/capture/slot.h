@@ -9,7 +9,7 @@ extern "C" {
 
 namespace scd2::capture {
 
-// Of the current role's job. No two databases or roles share one.
+// Of the current role's job. No two databases or roles share one. scd2_status makes the same name.
 const char *slot_of(const char *job);
 
 struct SlotState {

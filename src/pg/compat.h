@@ -8,7 +8,9 @@ extern "C" {
 #include "access/tableam.h"
 #include "catalog/pg_namespace.h"
 #include "nodes/nodeFuncs.h"
+#include "replication/slot.h"
 #include "storage/bufmgr.h"
+#include "storage/lock.h"
 #include "utils/acl.h"
 #include "utils/guc_tables.h"
 }
@@ -160,6 +162,31 @@ inline void run_executor(QueryDesc *query, uint64 limit) {
     ExecutorRun(query, ForwardScanDirection, limit);
 #else
     ExecutorRun(query, ForwardScanDirection, limit, limit == 0);
+#endif
+}
+
+inline bool holds_lock(const LOCKTAG &tag, LOCKMODE mode) {
+#if PG_VERSION_NUM >= 170000
+    return LockHeldByMe(&tag, mode, false);
+#else
+    return LockHeldByMe(&tag, mode);
+#endif
+}
+
+// Raises 55006 if another session has the replication slot.
+inline void acquire_slot(const char *name) {
+#if PG_VERSION_NUM >= 180000
+    ReplicationSlotAcquire(name, true, true);
+#else
+    ReplicationSlotAcquire(name, true);
+#endif
+}
+
+inline bool is_invalidated(const ReplicationSlotPersistentData &slot) {
+#if PG_VERSION_NUM >= 160000
+    return slot.invalidated != RS_INVAL_NONE;
+#else
+    return slot.restart_lsn == InvalidXLogRecPtr;
 #endif
 }
 
