@@ -45,15 +45,16 @@ void check_server(const char *publication) {
     find_publication(publication);
 }
 
-bool check_source(const char *publication, Oid source, bool required) {
+bool is_published(const char *publication, Oid source, bool required) {
     const Publication &found = find_publication(publication);
-    if (OidIsValid(source) && publishes(found, source)) {
-        refuse(obstacle_in_rights(source));
-        return true;
-    }
-    if (required)
+    const bool published = publishes(found, source);
+    if (required && !published)
         unpublished(found, source).raise();
-    return false;
+    return published;
+}
+
+void check_source(Oid source) {
+    refuse(obstacle_in_rights(source));
 }
 
 void check_call(const char *publication, const snapshot::Run &run) {

@@ -11,8 +11,8 @@ namespace scd2::capture {
 
 // For scd2_track(). These raise what is missing, with the statement that supplies it.
 void check_server(const char *publication);
-// Returns whether the source is in the publication, which it must be if that is `required`.
-bool check_source(const char *publication, Oid source, bool required);
+bool is_published(const char *publication, Oid source, bool required);
+void check_source(Oid source);
 void check_call(const char *publication, const snapshot::Run &run);
 
 // For a job that no longer has a publication.

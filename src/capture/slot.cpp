@@ -29,8 +29,12 @@ void taking_turns(const char *slot, pg::Callback<void()> body) {
     pg::unlock_name(slot);
 }
 
+bool exists(const char *slot) {
+    return max_replication_slots > 0 && SearchNamedReplicationSlot(slot, true);
+}
+
 void drop_if_there(const char *slot) {
-    if (max_replication_slots > 0 && SearchNamedReplicationSlot(slot, true))
+    if (exists(slot))
         ReplicationSlotDrop(slot, true);
 }
 
@@ -103,6 +107,8 @@ void drop_slot(const char *slot) {
 
 void drop_slot_at_commit(const char *slot) {
     static bool registered = false;
+    if (!exists(slot))
+        return;
     if (!std::exchange(registered, true)) {
         RegisterXactCallback(at_transaction_event, nullptr);
         RegisterSubXactCallback(at_subtransaction_event, nullptr);
