@@ -61,6 +61,7 @@ SET LOCAL search_path = @extschema@, pg_temp;
 \ir portable_result.sql
 \ir editing.sql
 \ir jobs.sql
+\ir capture.sql
 \ir protection.sql
 \ir views.sql
 

@@ -11,6 +11,7 @@
 \ir editing.sql
 \ir run_log.sql
 \ir jobs.sql
+\ir capture.sql
 \ir protection.sql
 \ir view_support.sql
 \ir views.sql

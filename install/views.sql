@@ -32,7 +32,11 @@ COMMENT ON VIEW @extschema@.scd2_runs IS 'a row per committed or failed run on a
 CREATE VIEW @extschema@.scd2_status WITH (security_barrier) AS
 WITH tracked AS (
     SELECT c.oid AS relid, m.target, d.job, pg_has_role(o.oid, 'USAGE') AS is_mine, m.failed_run, f.message,
-           m.missing_since, s.every, greatest(m.tracked_at, s.scheduled_at) AS due_from
+           m.missing_since, s.every, greatest(m.tracked_at, s.scheduled_at) AS due_from,
+           CASE WHEN d.publication IS NOT NULL THEN
+               format('scd2_%s_%s_%s', (SELECT oid FROM pg_database WHERE datname = current_database()), o.oid,
+                      to_hex(hashtextextended(d.job COLLATE "C", 0)))
+           END AS slot
     FROM scd2_internal.job_tables m
     JOIN pg_roles o ON o.oid = m.owner::oid
     JOIN scd2_internal.job_definitions d ON d.id = m.definition AND d.owner::oid = o.oid
@@ -63,7 +67,10 @@ SELECT relid::@extschema@.scd2_target AS target, t.snapshot_id AS last_run_id, t
                  OR raised_at > statement_timestamp() - interval '24 hours')
           END AS alerts,
        j.job, CASE WHEN j.is_mine THEN j.message END AS last_error,
-       coalesce(j.target, (pg_identify_object('pg_class'::regclass, relid, 0)).identity) AS target_name
+       coalesce(j.target, (pg_identify_object('pg_class'::regclass, relid, 0)).identity) AS target_name,
+       (SELECT slot_name FROM pg_replication_slots WHERE slot_name::text = j.slot) AS slot,
+       (SELECT (pg_current_wal_insert_lsn() - restart_lsn)::bigint FROM pg_replication_slots
+        WHERE slot_name::text = j.slot AND NOT pg_is_in_recovery()) AS retained_wal
 FROM scd2_internal.history_tables h FULL JOIN tracked j USING (relid)
 CROSS JOIN LATERAL (SELECT pg_has_role('pg_monitor', 'USAGE') OR scd2_internal.scd2_may_read(relid)) AS may (may_see)
 -- A table that was taken over anew has a row for each of its layouts.

@@ -13,6 +13,7 @@ LAYERS = [
     {"store"},
     {"runlog"},
     {"snapshot", "lookup", "admin"},
+    {"capture"},
     {"jobs"},
     {"citus"},
     {"module.cpp"},

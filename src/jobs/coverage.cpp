@@ -69,6 +69,13 @@ TrackedTable *Coverage::table_of(const char *target) const {
     return find(jobs_.tables, [&](const TrackedTable &each) { return pg::same(each.target, target); });
 }
 
+const char *Coverage::publication_of(const char *job) const {
+    for (const Definition *definition : jobs_.definitions)
+        if (definition->publication && pg::same(definition->job, job))
+            return definition->publication;
+    return nullptr;
+}
+
 bool Coverage::has_job(const char *job) const {
     return find(jobs_.definitions, [&](const Definition &each) { return pg::same(each.job, job); });
 }

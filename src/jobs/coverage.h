@@ -10,9 +10,12 @@ class Coverage {
 public:
     Coverage() : jobs_(runlog::read_jobs()) { forgotten_.append(jobs_.orphans); }
 
+    const pg::Vec<Definition *> &definitions() const { return jobs_.definitions; }
     Definition *definition_of(const char *target) const;
     TrackedTable *table_of(const char *target) const;
     bool has_job(const char *job) const;
+    // Null unless the job captures.
+    const char *publication_of(const char *job) const;
     // In the order of their targets.
     pg::Vec<TrackedTable *> tables(pg::Callback<bool(const TrackedTable &)> wanted) const;
     pg::Vec<runlog::Omission *> omissions_of(const Definition &pattern) const;

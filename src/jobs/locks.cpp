@@ -78,14 +78,6 @@ pg::Vec<Oid> parts_of_table(Oid relid) {
     return parts;
 }
 
-bool is_held(const LOCKTAG &tag, LOCKMODE mode) {
-#if PG_VERSION_NUM >= 170000
-    return LockHeldByMe(&tag, mode, false);
-#else
-    return LockHeldByMe(&tag, mode);
-#endif
-}
-
 LOCKTAG tag_of(Oid relid) {
     LOCKTAG tag;
     SET_LOCKTAG_RELATION(tag, MyDatabaseId, relid);
@@ -94,7 +86,7 @@ LOCKTAG tag_of(Oid relid) {
 
 void release_all(const LOCKTAG &tag) {
     for (LOCKMODE mode : modes)
-        while (is_held(tag, mode) && LockRelease(&tag, mode, false)) {
+        while (pg::holds_lock(tag, mode) && LockRelease(&tag, mode, false)) {
         }
 }
 
@@ -125,7 +117,8 @@ bool PassingLocks::take(Turn &turn, const TrackedTable &table) {
         for (Oid relid : family_of(whole))
             for (Oid part : parts_of_table(relid)) {
                 // What the transaction held before is not this subtransaction's to release.
-                if (std::ranges::none_of(modes, [&](LOCKMODE mode) { return is_held(tag_of(part), mode); }))
+                if (std::ranges::none_of(modes,
+                                         [&](LOCKMODE mode) { return pg::holds_lock(tag_of(part), mode); }))
                     relations_.push(part);
                 if (!turn.take({.relid = part, .mode = AccessShareLock}, table.target))
                     return false;
@@ -142,7 +135,7 @@ void PassingLocks::release(Oid created) {
     }
     for (Oid relid : relations_)
         // A part that was rebuilt, or a new one's creation, must stay hidden until the commit.
-        if (OidIsValid(created) || !is_held(tag_of(relid), AccessExclusiveLock))
+        if (OidIsValid(created) || !pg::holds_lock(tag_of(relid), AccessExclusiveLock))
             release_all(tag_of(relid));
 }
 

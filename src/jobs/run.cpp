@@ -1,6 +1,7 @@
 // scd2_run(). Its stages: choose the tables, lock them all, take one snapshot and one run time, make each
 // table's call in a subtransaction, and record how each went. jobs/turn.h explains the attempts.
 #include "snapshot/run.h"
+#include "capture/capture.h"
 #include "jobs/call.h"
 #include "jobs/coverage.h"
 #include "jobs/locks.h"
@@ -32,6 +33,7 @@ struct Step {
     ErrorData *error = nullptr;
     std::optional<int64> run_id;
     runlog::Counts counts;
+    capture::CapturedTable *captured = nullptr;
 
     bool is_due() const { return !skipped && !error; }
 };
@@ -44,8 +46,13 @@ public:
     // False if it had to give way.
     bool run(pg::ResultRows &result) {
         choose_tables();
+        if (const char *publication = coverage_.publication_of(job_))
+            capture_.emplace(job_, publication, request_.dry_run);
         if (!lock_all())
             return false;
+        for (Step &step : steps_)
+            if (step.is_due() && step.table->definition->publication)
+                step.captured = capture_->watch(step.table->source, step.table->history);
         bool finished = false;
         pg::with_new_snapshot([&] { finished = call_all(GetCurrentTimestamp()); });
         if (!finished)
@@ -76,6 +83,7 @@ private:
     TimestampTz started_at_ = GetCurrentTimestamp();
     Coverage coverage_;
     pg::Vec<Step> steps_;
+    std::optional<capture::Capture> capture_;
 };
 
 void Attempt::choose_tables() {
@@ -104,9 +112,9 @@ bool Attempt::lock_all() {
         const Turn::Setbacks *setbacks = turn_.setbacks_of(step.table->target);
         if (step.is_due() && setbacks && setbacks->error)
             fail(step, setbacks->error);
-        const Access access = request_.dry_run                  ? Access::read
+        const Access access = request_.dry_run               ? Access::read
                               : setbacks && setbacks->alters ? Access::alter
-                                                                : Access::write;
+                                                             : Access::write;
         if (step.is_due() && !(lock_tables(turn_, *step.table, access) && rehearse(step)))
             return false;
     }
@@ -137,6 +145,10 @@ bool Attempt::rehearse(Step &step) {
 }
 
 bool Attempt::call_all(TimestampTz clock) {
+    if (capture_) {
+        show_activity(psprintf("job %s, reading the log", job_));
+        capture_->read(clock);
+    }
     for (int i = 0; i < steps_.size(); i++) {
         Step &step = steps_[i];
         show_activity(psprintf("job %s, table %d of %d, %s", job_, i + 1, steps_.size(), step.table->target));
@@ -165,7 +177,7 @@ bool Attempt::call(Step &step, TimestampTz clock) {
             CommandCounterIncrement();
             PushCopiedSnapshot(shared);
             UpdateActiveSnapshotCommandId();
-            step.run_id = run.finish(clock);
+            step.run_id = step.captured ? capture_->finish(*step.captured, run, clock) : run.finish(clock);
             PopActiveSnapshot();
             step.counts = run.record.counts;
             history = run.plan().history().relid;
@@ -201,6 +213,7 @@ void Attempt::fail(Step &step, ErrorData *error) const {
 }
 
 void Attempt::record() {
+    pg::Vec<Oid> failed;
     for (Step &step : steps_) {
         TrackedTable &table = *step.table;
         if (const ErrorData *error = step.error) {
@@ -210,6 +223,7 @@ void Attempt::record() {
                     error->hint ? errhint("%s", error->hint) : 0);
             if (!request_.dry_run)
                 table.failed_run = step.run_id = runlog::record_failure(table, started_at_, describe(*error));
+            failed.push(table.history);
             table.changed = true;
         } else if (step.skipped && !table.lacks_key && !table.missing_since) {
             ereport(WARNING, errmsg("%s is skipped: %s", table.target, step.skipped),
@@ -219,6 +233,8 @@ void Attempt::record() {
             table.changed = true;
         }
     }
+    if (capture_)
+        capture_->save(failed, !request_.target);
     if (!request_.dry_run)
         coverage_.save();
 }
@@ -266,8 +282,14 @@ SQL_FUNCTION(scd2_run) {
     table::Extension::current();
     pg::ResultRows result(fcinfo);
     const Request request = read_request(pg::NamedArguments::of(fcinfo));
-    if (!request.dry_run)
+    if (!request.dry_run) {
         PreventCommandIfReadOnly("scd2_run()");
+        pg::with_spi([&] {
+            const char *job = job_of(request);
+            if (const char *publication = Coverage().publication_of(job))
+                capture::prepare(job, publication);
+        });
+    }
     Turn turn;
     turn.persist([&] {
         const char *job = job_of(request);

@@ -1,4 +1,5 @@
 // scd2_track() and scd2_untrack().
+#include "capture/capture.h"
 #include "jobs/call.h"
 #include "jobs/coverage.h"
 #include "jobs/locks.h"
@@ -30,9 +31,12 @@ bool lock_all_jobs(Turn &turn) {
 void save(const Coverage &coverage) {
     const pg::Strings before = runlog::read_job_names();
     coverage.save();
-    for (const char *job : before)
+    for (const char *job : before) {
         if (!coverage.has_job(job))
             unschedule(job);
+        if (!coverage.publication_of(job))
+            capture::forget(job);
+    }
 }
 
 void check_lasting(const char *schema, const char *text) {
@@ -70,7 +74,7 @@ const Definition &define(Coverage &coverage, const pg::NamedArguments &arguments
     Definition definition{.job = job_in(arguments),
                           .source = arguments.required("source"),
                           .target = read_target(arguments.required("target")),
-                          .publication = arguments.text("publication"),
+                          .publication = capture::read_publication(arguments.text("publication")),
                           .search_path = pstrdup(namespace_search_path),
                           .time_zone = pg_get_timezone_name(session_timezone)};
     quietly([&] { definition.options = options_in(arguments); });
@@ -118,10 +122,16 @@ struct Verdict {
     const TrackedTable *table;
     const char *key = nullptr;
     const char *message = nullptr;
+    bool published = false; // so that capture must be possible
 };
 
 // Plans the table's call, and reads no rows. The caller rolls it back, which releases its locks.
 void check_call(TrackedTable &table, Verdict &verdict, MemoryContext lasting) {
+    const char *publication = table.definition->publication;
+    verdict.published = publication && !verdict.message &&
+                        capture::is_published(publication, table.source, !is_pattern(*table.definition));
+    if (verdict.published)
+        capture::check_source(table.source);
     check_may_write(table);
     as_defined(*table.definition, [&] {
         follow_excluded_columns(table, Lost::forgotten, lasting);
@@ -132,6 +142,8 @@ void check_call(TrackedTable &table, Verdict &verdict, MemoryContext lasting) {
         foreach (cell, run.plan().source.relations)
             if (const char *name = name_of(lfirst_oid(cell)))
                 check_lasting(parts_of(name)->schemaname, name);
+        if (verdict.published)
+            capture::check_call(publication, run);
         table.call_hash = run.call_hash();
         verdict.key = MemoryContextStrdup(lasting, pg::join(pg::names_of(run.plan().key().values())));
     });
@@ -174,6 +186,8 @@ bool check_tables(Turn &turn, const Definition &definition, const pg::Vec<Tracke
             turn.pause_for(table->target);
         if (error ? is_lock_conflict(*error) : !locked)
             return false;
+        if (error && verdict.published)
+            turn.raise(error);
         if (error)
             verdict.message = describe(*error);
         first_error = first_error ? first_error : error;
@@ -184,12 +198,24 @@ bool check_tables(Turn &turn, const Definition &definition, const pg::Vec<Tracke
     return true;
 }
 
+void check_capture(const Coverage &coverage, const Definition &definition) {
+    capture::check_server(definition.publication);
+    for (const Definition *other : coverage.definitions())
+        if (other->publication && pg::same(other->job, definition.job) &&
+            !pg::same(other->publication, definition.publication))
+            refuse_option(
+                psprintf("job \"%s\" already captures publication \"%s\"", other->job, other->publication),
+                "Add the tables to that publication, or give another job.");
+}
+
 bool track(Turn &turn, const pg::NamedArguments &arguments, pg::ResultRows &result) {
     if (!lock_all_jobs(turn))
         return false;
     Coverage coverage;
     coverage.refresh(nullptr);
     const Definition &definition = define(coverage, arguments);
+    if (definition.publication)
+        check_capture(coverage, definition);
     coverage.refresh(nullptr);
     pg::Vec<Verdict> verdicts;
     if (!check_tables(turn, definition, coverage.tables([&](const TrackedTable &table) {
@@ -198,7 +224,7 @@ bool track(Turn &turn, const pg::NamedArguments &arguments, pg::ResultRows &resu
                       verdicts))
         return false;
     save(coverage);
-    for (const auto &[table, key, message] : verdicts) {
+    for (const auto &[table, key, message, published] : verdicts) {
         if (!key && !reason_to_skip(*table))
             ereport(WARNING, errmsg("%s will fail: %s", table->target, message));
         const char *source = name_of(table->source);
