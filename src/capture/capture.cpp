@@ -9,6 +9,7 @@ extern "C" {
 #include "access/xlog.h"
 #include "common/hashfn.h"
 #include "pgstat.h"
+#include "storage/sinval.h"
 #include "storage/standby.h"
 #include "utils/snapmgr.h"
 }
@@ -164,7 +165,9 @@ void Capture::read(TimestampTz clock) {
         return;
     GetTopTransactionId();
     seen_ = Seen::by(GetActiveSnapshot());
-    Pass pass{slot_, publication_->name, needed_from(), started_at_, flush_log(), nullptr};
+    Pass pass{slot_,       publication_->name,          needed_from(),
+              started_at_, SharedInvalidMessageCounter, flush_log(),
+              nullptr};
     auto *router = pg::make<Router>(*publication_, seen_, clock, pass.until);
     for (const Position &position : positions_) {
         CapturedTable **table = std::ranges::find(tables_, &position, &CapturedTable::previous);
@@ -178,6 +181,14 @@ void Capture::read(TimestampTz clock) {
         pass.from = std::min(pass.from, position.fixed.resume_at);
         pass.listener = router_ = router;
     }
+
+    auto is_as_it_was = [&](const Position &position) {
+        return std::ranges::any_of(tables_, [&](const CapturedTable *table) {
+            return table->previous == &position && table->fabric.shape == position.fabric.shape;
+        });
+    };
+    if (std::ranges::all_of(positions_, is_as_it_was))
+        router->narrow_to(tables_.map([](const CapturedTable *table) { return table->source; }));
 
     ErrorData *error =
         catching([&] { decode(pass); },

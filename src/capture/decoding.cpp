@@ -1,8 +1,9 @@
-// pg_logical_slot_peek_binary_changes() would store all messages before the first is read, could not start past
-// the slot's own position, and would need a second pass to move the slot.
+// pg_logical_slot_peek_binary_changes() would store all messages before the first is read, could not start
+// past the slot's own position, and would need a second pass to move the slot.
 #include "capture/decoding.h"
 
 #include "capture/slot.h"
+#include "pg/compat.h"
 #include "pg/progress.h"
 #include "pg/settings.h"
 
@@ -12,6 +13,7 @@ extern "C" {
 #include "mb/pg_wchar.h"
 #include "nodes/makefuncs.h"
 #include "replication/decode.h"
+#include "storage/sinval.h"
 #include "utils/guc.h"
 #include "utils/inval.h"
 #include "utils/resowner.h"
@@ -24,11 +26,33 @@ struct Decoder {
     Listener *listener;
     LogicalDecodeChangeCB publish;
     pg::Scratch scratch;
+    // Only a subtransaction's first record names its top-level transaction.
+    std::array<std::pair<TransactionId, TransactionId>, 1024> recent_subtransactions{};
+
+    auto &entry_for(TransactionId id) { return recent_subtransactions[id % recent_subtransactions.size()]; }
 
     static Decoder &of(const LogicalDecodingContext *context) {
         return *static_cast<Decoder *>(context->output_writer_private);
     }
 };
+
+bool is_of_kind(const XLogReaderState *record, int kind) {
+    return XLogRecGetRmid(record) == RM_XACT_ID && (XLogRecGetInfo(record) & XLOG_XACT_OPMASK) == kind;
+}
+
+bool is_commit(const XLogReaderState *record) {
+    return is_of_kind(record, XLOG_XACT_COMMIT) || is_of_kind(record, XLOG_XACT_COMMIT_PREPARED);
+}
+
+// At this wal_level, a change of the catalogs says so at the end of its command, and again at its commit.
+bool invalidates(const XLogReaderState *record) {
+    if (!is_commit(record))
+        return is_of_kind(record, XLOG_XACT_INVALIDATIONS);
+    xl_xact_parsed_commit commit;
+    ParseCommitRecord(XLogRecGetInfo(record), reinterpret_cast<xl_xact_commit *>(XLogRecGetData(record)),
+                      &commit);
+    return commit.nmsgs > 0;
+}
 
 void begin_message(LogicalDecodingContext *context, XLogRecPtr, TransactionId, bool) {
     resetStringInfo(context->out);
@@ -45,6 +69,34 @@ void on_change(LogicalDecodingContext *context, ReorderBufferTXN *transaction, R
     const Decoder &decoder = Decoder::of(context);
     decoder.listener->notice(*transaction, RelationGetRelid(table), *change);
     decoder.publish(context, transaction, table, change);
+}
+
+// The server asks this of each change before it copies and keeps it, and of each commit.
+bool is_unwanted(LogicalDecodingContext *context, RepOriginId) {
+    Decoder &decoder = Decoder::of(context);
+    const XLogReaderState *record = context->reader;
+    if ((XLogRecGetRmid(record) != RM_HEAP_ID && XLogRecGetRmid(record) != RM_HEAP2_ID) ||
+        !XLogRecHasBlockRef(record, 0))
+        return false;
+    const auto [id, top] = decoder.entry_for(XLogRecGetXid(record));
+    return !decoder.listener->wants(pg::file_number(record),
+                                    id == XLogRecGetXid(record) ? top : InvalidTransactionId,
+                                    record->ReadRecPtr);
+}
+
+// Decoding reads the catalogs of other times through the session's caches, so those must be emptied before
+// and after. Filling them again takes longer than a small run, and is needless if the catalogs have not
+// changed.
+bool catalogs_may_have_changed(XLogReaderState *reader, XLogRecPtr until) {
+    constexpr XLogRecPtr worth_reading = 8 * 1024 * 1024;
+    const XLogRecPtr from = MyReplicationSlot->data.restart_lsn;
+    if (until - from > worth_reading)
+        return true;
+    char *problem = nullptr;
+    for (XLogBeginRead(reader, from); reader->EndRecPtr < until;)
+        if (!XLogReadRecord(reader, &problem) || invalidates(reader))
+            return true;
+    return false;
 }
 
 List *options_for(const char *publication) {
@@ -65,10 +117,12 @@ void read_records(LogicalDecodingContext *context, const Pass &pass) {
         if (!XLogReadRecord(reader, &problem))
             ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
                     errmsg("could not read the log: %s", problem ? problem : "it ends early"));
-        const int kind = XLogRecGetInfo(reader) & XLOG_XACT_OPMASK;
-        if (pass.listener && XLogRecGetRmid(reader) == RM_XACT_ID &&
-            (kind == XLOG_XACT_COMMIT || kind == XLOG_XACT_COMMIT_PREPARED))
-            pass.listener->local_commit_time = reinterpret_cast<xl_xact_commit *>(XLogRecGetData(reader))->xact_time;
+        if (TransactionIdIsValid(XLogRecGetTopXid(reader)))
+            Decoder::of(context).entry_for(XLogRecGetXid(reader)) = {XLogRecGetXid(reader),
+                                                                     XLogRecGetTopXid(reader)};
+        if (pass.listener && is_commit(reader))
+            pass.listener->local_commit_time =
+                reinterpret_cast<xl_xact_commit *>(XLogRecGetData(reader))->xact_time;
         LogicalDecodingProcessRecord(context, reader);
     }
 }
@@ -83,18 +137,30 @@ void decode_acquired(const Pass &pass) {
         ReplicationSlotMarkDirty();
     }
     XLogReaderRoutine local{read_local_xlog_page, wal_segment_open, wal_segment_close};
-    LogicalDecodingContext *context = CreateDecodingContext(
-        std::max(pass.from, MyReplicationSlot->data.confirmed_flush), pass.listener ? options_for(pass.publication) : NIL,
-        !pass.listener, &local, begin_message, end_message, nullptr);
-    Decoder decoder{pass.listener, std::exchange(context->callbacks.change_cb, on_change)};
+    LogicalDecodingContext *context =
+        CreateDecodingContext(std::max(pass.from, MyReplicationSlot->data.confirmed_flush),
+                              pass.listener ? options_for(pass.publication) : NIL, !pass.listener, &local,
+                              begin_message, end_message, nullptr);
+    Decoder decoder{pass.listener, context->callbacks.change_cb};
     context->output_writer_private = &decoder;
+    if (pass.listener) {
+        context->callbacks.filter_by_origin_cb = is_unwanted;
+        context->callbacks.change_cb = on_change;
+    }
 
-    // Decoding reads the catalogs of other times, through the same caches.
     MemoryContext memory = CurrentMemoryContext;
     ResourceOwner owner = CurrentResourceOwner;
-    InvalidateSystemCaches();
     PG_TRY();
-    { read_records(context, pass); }
+    {
+        auto has_heard_of_changes = [&] { return SharedInvalidMessageCounter != pass.invalidations; };
+        const bool differ = catalogs_may_have_changed(context->reader, pass.until) || has_heard_of_changes();
+        if (differ)
+            InvalidateSystemCaches();
+        read_records(context, pass);
+        CurrentResourceOwner = owner;
+        if (differ || has_heard_of_changes())
+            InvalidateSystemCaches();
+    }
     PG_CATCH();
     {
         // Freeing the context is all that closes the log's file.
@@ -105,9 +171,7 @@ void decode_acquired(const Pass &pass) {
     }
     PG_END_TRY();
     MemoryContextSwitchTo(memory);
-    CurrentResourceOwner = owner;
     FreeDecodingContext(context);
-    InvalidateSystemCaches();
 }
 
 } // namespace

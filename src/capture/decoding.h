@@ -12,10 +12,14 @@ namespace scd2::capture {
 // It is called in commit order, while the catalogs read as they did at the time. It must not use SPI.
 class Listener {
 public:
+    // Asked in the log's own order, before a change is decoded. `writer` is its top-level transaction, if
+    // that is known. This one must not read the catalogs.
+    virtual bool wants(Oid file, TransactionId writer, XLogRecPtr at) const = 0;
     // One of pgoutput's messages, at protocol version 1 and with values as text.
     virtual void hear(StringInfoData &message) = 0;
     // A change of any table, published or not, before its message.
-    virtual void notice(const ReorderBufferTXN &transaction, Oid relid, const ReorderBufferChange &change) = 0;
+    virtual void notice(const ReorderBufferTXN &transaction, Oid relid,
+                        const ReorderBufferChange &change) = 0;
 
     TimestampTz local_commit_time = 0; // of the transaction in hand, whatever its origin says
 };
@@ -25,6 +29,7 @@ struct Pass {
     const char *publication;
     XLogRecPtr release_before; // what committed before this is never needed again; it may be invalid
     XLogRecPtr from;           // the commits that the listener hears of
+    uint64 invalidations;      // the session's SharedInvalidMessageCounter, from before `until` was read
     XLogRecPtr until;
     Listener *listener; // if null, the pass only lets the slot move on
 };

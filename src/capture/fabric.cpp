@@ -23,6 +23,11 @@ void add(uint64 &hash, const char *text) {
     hash = XXH3_64bits_withSeed(text, strlen(text), hash);
 }
 
+FormData_pg_class class_row_of(Oid relid) {
+    HeapTuple row = OidIsValid(relid) ? SearchSysCacheCopy1(RELOID, relid) : nullptr;
+    return row ? *reinterpret_cast<Form_pg_class>(GETSTRUCT(row)) : FormData_pg_class{};
+}
+
 // The transaction that made the table a partition.
 TransactionId attacher_of(Oid relid) {
     ScanKeyData key;
@@ -87,11 +92,18 @@ Fabric Fabric::of(const Publication &publication, Oid source) {
     return fabric;
 }
 
+Oid file_of(Oid relid) {
+    return class_row_of(relid).relfilenode;
+}
+
+Oid toast_table_of(Oid relid) {
+    return class_row_of(relid).reltoastrelid;
+}
+
 uint64 hash_of_files(Oid relid) {
     uint64 hash = 0;
     for (Oid part : family_of(relid))
-        if (HeapTuple row = SearchSysCacheCopy1(RELOID, part))
-            add(hash, {part, reinterpret_cast<Form_pg_class>(GETSTRUCT(row))->relfilenode});
+        add(hash, {part, file_of(part), file_of(toast_table_of(part))});
     return hash;
 }
 

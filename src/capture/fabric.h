@@ -1,5 +1,5 @@
-// Hashes of what the catalogs say about a captured table. Whatever changes its rows without a trace in the log
-// changes one of these.
+// Hashes of what the catalogs say about a captured table. Whatever changes its rows without a trace in the
+// log changes one of these.
 #pragma once
 
 #include "capture/publication.h"
@@ -15,15 +15,17 @@ struct Fabric {
     // The table and its partitions must be locked.
     static Fabric of(const Publication &publication, Oid source);
 
-    bool has_leaves_beyond(const Fabric &other) const {
-        return !std::ranges::includes(other.leaves, leaves);
-    }
-    // Whether a row may have changed unseen between two of its logged changes. A new partition alone cannot do
-    // that, and nor can a lost one.
+    bool has_leaves_beyond(const Fabric &other) const { return !std::ranges::includes(other.leaves, leaves); }
+    // Whether a row may have changed unseen between two of its logged changes. A new partition alone cannot
+    // do that, and nor can a lost one.
     bool has_holes_since(const Fabric &earlier) const {
         return has_leaves_beyond(earlier) && earlier.has_leaves_beyond(*this);
     }
 };
+
+// These need no lock. They are invalid if there is none.
+Oid file_of(Oid relid);
+Oid toast_table_of(Oid relid);
 
 // Changes when the table or one of its partitions is truncated, rewritten, attached or detached.
 uint64 hash_of_files(Oid relid);

@@ -50,6 +50,12 @@ struct Position {
     } fixed;
     Seen seen;
     Fabric fabric;
+
+    // Whether the run saw this change of the history table, or made it.
+    bool accounts_for(TransactionId transaction, XLogRecPtr at) const {
+        return seen.contains(transaction) ||
+               (transaction == fixed.writer && at >= fixed.wrote_from && at < fixed.wrote_until);
+    }
 };
 
 bytea *pack(const pg::Vec<Position> &positions);

@@ -13,7 +13,8 @@ bool are_equally_far(const Position &a, const Position &b) {
 }
 
 bool are_alike(const Format &a, const Format &b) {
-    return a.filtered == b.filtered && std::ranges::equal(a.fields, b.fields, [](const auto &x, const auto &y) {
+    return a.filtered == b.filtered &&
+           std::ranges::equal(a.fields, b.fields, [](const auto &x, const auto &y) {
                return x.column == y.column && x.type == y.type && x.identifies == y.identifies;
            });
 }
@@ -31,8 +32,28 @@ void Router::add(const Position &position, Backlog *backlog) {
         keeper = &keepers_.push(pg::make<Timekeeper>(Timekeeper{&position, position.fixed.last_time}));
     const Table *table = tables_.push(pg::make<Table>(
         Table{&position, backlog, *keeper, backlog ? family_of(position.fixed.source) : pg::Vec<Oid>()}));
-    for (Oid part : backlog ? family_of(position.fixed.history) : pg::Vec<Oid>())
+    for (Oid part : backlog ? family_of(position.fixed.history) : pg::Vec<Oid>()) {
         histories_.between(part, table);
+        history_files_.between(file_of(part), table);
+    }
+}
+
+void Router::narrow_to(const pg::Vec<Oid> &sources) {
+    pg::Vec<Oid> &files = source_files_.emplace();
+    for (Oid source : sources)
+        for (Oid part : family_of(source)) {
+            files.push(file_of(part));
+            files.push(file_of(toast_table_of(part)));
+        }
+    std::ranges::sort(files);
+}
+
+bool Router::wants(Oid file, TransactionId writer, XLogRecPtr at) const {
+    if (source_files_ && std::ranges::binary_search(*source_files_, file))
+        return true;
+    return !source_files_ || std::ranges::any_of(history_files_.of(file), [&](const Route &route) {
+        return !TransactionIdIsValid(writer) || !route.table->position->accounts_for(writer, at);
+    });
 }
 
 TimestampTz Router::last_time_of(const Position &position) const {
@@ -64,14 +85,12 @@ bool Router::is_due(TransactionId id, XLogRecPtr commit) {
 
 void Router::notice(const ReorderBufferTXN &transaction, Oid relid, const ReorderBufferChange &change) {
     for (const Route &route : histories_.of(relid)) {
-        const Position &position = *route.table->position;
-        const bool is_own = transaction.xid == position.fixed.writer && change.lsn >= position.fixed.wrote_from &&
-                            change.lsn < position.fixed.wrote_until;
-        if (is_own || position.seen.contains(transaction.xid) ||
+        if (route.table->position->accounts_for(transaction.xid, change.lsn) ||
             !is_due(transaction.xid, transaction.final_lsn))
             continue;
         Backlog &backlog = *route.table->backlog;
-        (change.action == REORDER_BUFFER_CHANGE_DELETE ? backlog.versions_removed : backlog.versions_written) = true;
+        (change.action == REORDER_BUFFER_CHANGE_DELETE ? backlog.versions_removed
+                                                       : backlog.versions_written) = true;
     }
 }
 
@@ -81,8 +100,8 @@ void Router::begin(const LogicalRepBeginData &transaction) {
         keeper->is_new = due && !keeper->position->seen.contains(transaction.xid);
         keeper->is_dated = false;
     }
-    // A subscription's first copy has no time of the publisher's, and a clock that is far ahead would push all
-    // later changes into the future.
+    // A subscription's first copy has no time of the publisher's, and a clock that is far ahead would push
+    // all later changes into the future.
     const bool believable = transaction.committime != 0 && transaction.committime < clock_ + USECS_PER_DAY;
     commit_time_ = believable ? transaction.committime : std::min(local_commit_time, clock_);
 }
@@ -103,8 +122,8 @@ void Router::describe(const LogicalRepRelation &relation) {
         const Oid source = table->position->fixed.source;
         Format format{relid, holds_rows(relid), filters_rows(publication_, relid)};
         for (int i = 0; i < relation.natts; i++)
-            format.fields.push(
-                {get_attnum(source, relation.attnames[i]), relation.atttyps[i], bms_is_member(i, relation.attkeys)});
+            format.fields.push({get_attnum(source, relation.attnames[i]), relation.atttyps[i],
+                                bms_is_member(i, relation.attkeys)});
 
         Route &route = sources_.between(relid, table);
         if (!route.format || !are_alike(*route.format, format)) {

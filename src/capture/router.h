@@ -22,6 +22,11 @@ public:
     // After the pass: the time of the last transaction that was new to the table.
     TimestampTz last_time_of(const Position &position) const;
 
+    // Leaves undecoded the changes of all tables but these sources and the history tables. The sources must
+    // have had no other files since their positions.
+    void narrow_to(const pg::Vec<Oid> &sources);
+
+    bool wants(Oid file, TransactionId writer, XLogRecPtr at) const override;
     void hear(StringInfoData &message) override;
     void notice(const ReorderBufferTXN &transaction, Oid relid, const ReorderBufferChange &change) override;
 
@@ -42,7 +47,7 @@ private:
         pg::Vec<Oid> family;
     };
     struct Route {
-        Oid relid;
+        Oid relid; // or the number of its file
         const Table *table;
         Format *format = nullptr; // null once the relation is no longer a part of the source
     };
@@ -71,6 +76,8 @@ private:
     pg::Vec<Table *> tables_;
     Routes sources_;
     Routes histories_;
+    Routes history_files_;
+    std::optional<pg::Vec<Oid>> source_files_; // sorted; nothing if any file may be a source's
     TimestampTz commit_time_ = 0;
 };
 

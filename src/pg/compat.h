@@ -6,6 +6,7 @@
 extern "C" {
 #include "access/genam.h"
 #include "access/tableam.h"
+#include "access/xlogreader.h"
 #include "catalog/pg_namespace.h"
 #include "nodes/nodeFuncs.h"
 #include "replication/slot.h"
@@ -179,6 +180,15 @@ inline void acquire_slot(const char *name) {
     ReplicationSlotAcquire(name, true, true);
 #else
     ReplicationSlotAcquire(name, true);
+#endif
+}
+
+// Of the first block that a record of the log changes.
+inline Oid file_number(const XLogReaderState *record) {
+#if PG_VERSION_NUM >= 160000
+    return XLogRecGetBlock(record, 0)->rlocator.relNumber;
+#else
+    return XLogRecGetBlock(record, 0)->rnode.relNode;
 #endif
 }
 
