@@ -10,6 +10,7 @@
 \ir inspecting.sql
 \ir editing.sql
 \ir run_log.sql
+\ir kept.sql
 \ir jobs.sql
 \ir capture.sql
 \ir protection.sql

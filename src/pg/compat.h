@@ -200,4 +200,12 @@ inline bool is_invalidated(const ReplicationSlotPersistentData &slot) {
 #endif
 }
 
+inline bool may_set_role(Oid role) {
+#if PG_VERSION_NUM >= 160000
+    return member_can_set_role(GetUserId(), role);
+#else
+    return is_member_of_role(GetUserId(), role);
+#endif
+}
+
 } // namespace scd2::pg
