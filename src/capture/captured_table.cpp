@@ -48,10 +48,8 @@ public:
         must_compare |= !replayed || replayed->lost_changes > 0;
         if (must_compare)
             std::fill_n(outcome.updates_by_column, plan_.columns.size(), 0);
-        if (!replayed || (must_compare && run_.options().dry_run)) {
-            outcome.counts = {};
+        if (!replayed || (must_compare && run_.options().dry_run))
             return false;
-        }
 
         const int64 live = table_.previous->fixed.live_keys;
         raise_alerts(outcome.impact, live);

@@ -40,8 +40,8 @@ public:
         : plan_(plan), backlog_(backlog), precedents_(precedents), outcome_(outcome), progress_(progress),
           key_size_(plan.key().size()), width_(plan.columns.size()), fields_(fields_after(key_size_)),
           changes_(staged_columns(plan), key_size_ + 1, store::sort_kilobytes()),
-          versions_(plan.key().sortable(), plan.columns, store::sort_kilobytes()), present_(plan), computed_(plan),
-          decider_(plan_, fields_, edits, outcome), known_(pg::Values::allocate(width_)),
+          versions_(plan.key().sortable(), plan.columns, store::sort_kilobytes()), present_(plan),
+          computed_(plan), decider_(plan_, fields_, edits, outcome), known_(pg::Values::allocate(width_)),
           unknown_(pg::allocate<bool>(width_)) {
         for (TupleTableSlot *&buffer : buffers_)
             buffer = MakeSingleTupleTableSlot(changes_.blank()->tts_tupleDescriptor, &TTSOpsMinimalTuple);
@@ -107,7 +107,9 @@ private:
     }
 
     // Of the change that is next.
-    int64 number(Field field) const { return DatumGetInt64(changes_.current()->tts_values[key_size_ + field]); }
+    int64 number(Field field) const {
+        return DatumGetInt64(changes_.current()->tts_values[key_size_ + field]);
+    }
     const bool *omitted() const { return flags_in(pg::get(changes_.current(), key_size_ + omitted_field)); }
     bool is_at(pg::Values key) const {
         return changes_.current() && changes_.compare(changes_.current(), key, key_size_) == 0;
@@ -116,7 +118,8 @@ private:
         const pg::Values key = pg::Values::allocate(key_size_);
         for (int part = 0; part < key_size_; part++) {
             const auto *field = TupleDescAttr(changes_.blank()->tts_tupleDescriptor, part);
-            key.datums[part] = datumCopy(changes_.current()->tts_values[part], field->attbyval, field->attlen);
+            key.datums[part] =
+                datumCopy(changes_.current()->tts_values[part], field->attbyval, field->attlen);
         }
         return key;
     }
@@ -154,13 +157,15 @@ private:
             if (version.period.open)
                 open = version;
             else
-                past.add(plan_.rules, version.period.start, version.period.end, version.period.start);
+                past.until = std::max(
+                    {past.until, std::optional(version.period.start), std::optional(version.period.end)});
         }
 
         const bool was_live = open && !open->tombstone;
         const runlog::Counts before = outcome_.counts;
         decider_.begin(open, true, past);
-        recall(key, was_live && has_changes && number(kind_field) == Change::update ? open->values : pg::Values());
+        recall(key,
+               was_live && has_changes && number(kind_field) == Change::update ? open->values : pg::Values());
         pending_time_.reset();
         int64 step = -1;
         for (; is_at(key); changes_.advance()) {
@@ -216,8 +221,9 @@ private:
             computed_.generate(values);
             row.set(fields_.deleted, pg::present(BoolGetDatum(computed_.is_deletion(values))));
         }
-        latest_ = *std::ranges::find_if(
-            buffers_, [&](const TupleTableSlot *buffer) { return buffer != latest_ && !decider_.holds(buffer); });
+        latest_ = *std::ranges::find_if(buffers_, [&](const TupleTableSlot *buffer) {
+            return buffer != latest_ && !decider_.holds(buffer);
+        });
         slot_getallattrs(ExecCopySlot(latest_, changes_.blank()));
         known_.assign(pg::Values(latest_).from(fields_.columns), width_);
         is_present_ = true;
@@ -277,9 +283,15 @@ private:
 
 } // namespace
 
-Replayed replay(const Plan &plan, snapshot::SourceRows &source, Backlog &backlog, const Precedents &precedents,
-                bool dry_run, snapshot::Outcome &outcome, pg::Progress &progress) {
-    store::Edits edits(plan.history(), plan.key(), plan.columns, store::Edits::Shards::unlocked, dry_run);
+Replayed replay(const Plan &plan, snapshot::SourceRows &source, Backlog &backlog,
+                const Precedents &precedents, bool dry_run, snapshot::Outcome &outcome,
+                pg::Progress &progress) {
+    store::Edits edits(plan.history(), plan.key(), {plan.columns}, store::Edits::Shards::unlocked, dry_run);
+    if (outcome.undo) {
+        outcome.undo->watch(edits, false);
+        // A commit that the next run applies can have this run's time.
+        outcome.undo->clock_time.reset();
+    }
     Replay replay(plan, backlog, precedents, edits, outcome, progress);
     replay.sort_changes(source);
     replay.fetch(source);
@@ -287,8 +299,7 @@ Replayed replay(const Plan &plan, snapshot::SourceRows &source, Backlog &backlog
     // A generated column's function could have altered the table.
     if (plan.target.pending_renames.empty())
         plan.history().check_unaltered();
-    if (!dry_run)
-        write(plan, edits, progress);
+    write(plan, edits, progress);
     edits.end();
     return result;
 }

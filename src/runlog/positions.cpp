@@ -29,6 +29,21 @@ void store_positions(const char *slot, const bytea *packed) {
         run_as_owner(forgetting, "DELETE FROM {schema}.capture_positions WHERE slot = $1", {slot});
 }
 
+pg::Vec<Capturer> capturers_of(Oid history) {
+    static SPIPlanPtr plan = nullptr;
+    const pg::Result rows = run_as_owner(plan, R"(
+        SELECT o.oid, d.job FROM {schema}.job_tables t
+        JOIN pg_roles o ON o.oid = t.owner::oid
+        JOIN {schema}.job_definitions d ON d.id = t.definition AND d.owner::oid = o.oid
+        WHERE t.history::oid = $1 AND d.publication IS NOT NULL
+          AND has_any_column_privilege(o.oid, $1, 'INSERT'))",
+                                         {history});
+    pg::Vec<Capturer> capturers;
+    for (int64 row = 0; row < rows.count; row++)
+        capturers.push({DatumGetObjectId(rows.value(row, 0).value_or(0)), rows.text(row, 1)});
+    return capturers;
+}
+
 bool was_captured(const table::History &history) {
     static SPIPlanPtr plan = nullptr;
     const pg::Result last = run_as_owner(plan, R"(

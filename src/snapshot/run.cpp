@@ -94,14 +94,19 @@ Outcome Run::feed_or_compare(const Feed *feed) {
     pg::Progress progress(plan_.history().sql);
     SourceRows source(plan_, queries_->source, extract);
     check_unaltered(plan_);
-    Outcome outcome{.undo = options_.dry_run ? nullptr : begin_undo_record(plan_),
-                    .updates_by_column = pg::allocate<int64>(plan_.columns.size())};
+    auto blank = [&] {
+        return Outcome{.undo = options_.dry_run ? nullptr : begin_undo_record(plan_),
+                       .updates_by_column = pg::allocate<int64>(plan_.columns.size())};
+    };
+    Outcome outcome = blank();
     if (!feed)
         compare_and_write(source, outcome, progress);
     else if ((*feed)(source, outcome, progress))
         source.rows().end();
     else {
         const char *fed = outcome.finder;
+        if (!fed)
+            outcome = blank();
         pg::seeing_own_writes([&] { compare_and_write(source, outcome, progress); });
         if (fed)
             outcome.finder = psprintf("%s, %s", fed, outcome.finder);

@@ -10,6 +10,7 @@
 namespace scd2::snapshot {
 
 // Writes changes that are known without a comparison, and returns whether the table is then up to date.
+// Unless it names itself as the finder, it must have written nothing.
 using Feed = pg::Callback<bool(SourceRows &, Outcome &, pg::Progress &)>;
 
 // It needs an SPI connection, and lives in the current memory context.
