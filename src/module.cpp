@@ -1,5 +1,7 @@
 // Loading the library, and the casts behind the argument types.
+#include "admin/call.h"
 #include "citus/citus.h"
+#include "jobs/run.h"
 #include "lookup/inline/inline.h"
 #include "pg/time.h"
 #include "snapshot/find/recent_rows.h"
@@ -18,6 +20,7 @@ void _PG_init(void) { // NOLINT(bugprone-reserved-identifier)
                              true, PGC_USERSET, 0, nullptr, nullptr, nullptr);
     MarkGUCPrefixReserved("scd2");
     scd2::lookup::install_inlining_hook();
+    scd2::admin::apply_captured_changes = scd2::jobs::apply_captured_changes;
     scd2::citus::install();
 }
 

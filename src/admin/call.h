@@ -29,6 +29,10 @@ struct Call {
     Datum value = 0;        // otherwise
 };
 
+// Brings a table up to date with the changes that wait for it in the write-ahead log. Set when the library is
+// loaded.
+inline void (*apply_captured_changes)(Oid history) = nullptr;
+
 // Raises 55000 unless the table has a layout.
 void check_adopted(const table::History &history);
 

@@ -4,10 +4,12 @@
 #include "pg/transaction.h"
 #include "runlog/jobs.h"
 #include "store/budget.h"
+#include "table/lock.h"
 
 extern "C" {
 #include "catalog/namespace.h"
 #include "commands/defrem.h"
+#include "utils/acl.h"
 }
 
 namespace scd2::admin {
@@ -120,7 +122,14 @@ void erase_from_copy(const Copy &copy, const table::History &history, const tabl
 void erase(Call &call) {
     const char *condition = call.arguments.required("condition");
     const char *list = call.arguments.text("columns");
-    table::History history = call.open_target(list ? ACL_UPDATE : ACL_DELETE);
+    // Pending changes would bring back what is erased. They go in before the table is locked, which a run
+    // would take for an edit.
+    const AclMode right = list ? ACL_UPDATE : ACL_DELETE;
+    if (table::may_read_all(call.target) == true &&
+        (pg_class_aclcheck(call.target, GetUserId(), right) == ACLCHECK_OK ||
+         (list && pg_attribute_aclcheck_all(call.target, GetUserId(), right, ACLMASK_ANY) == ACLCHECK_OK)))
+        apply_captured_changes(call.target);
+    table::History history = call.open_target(right);
     check_may_read_all(history);
     check_adopted(history);
     LoggedCall logged("erase", history, call);

@@ -1,12 +1,15 @@
 // scd2_run(). Its stages: choose the tables, lock them all, take one snapshot and one run time, make each
 // table's call in a subtransaction, and record how each went. jobs/turn.h explains the attempts.
-#include "snapshot/run.h"
+#include "jobs/run.h"
+
 #include "capture/capture.h"
 #include "jobs/call.h"
 #include "jobs/coverage.h"
 #include "jobs/locks.h"
 #include "pg/result_rows.h"
 #include "pg/transaction.h"
+#include "runlog/positions.h"
+#include "snapshot/run.h"
 #include "table/extension.h"
 
 extern "C" {
@@ -51,7 +54,7 @@ public:
         : request_(request), job_(job), turn_(turn) {}
 
     // False if it had to give way.
-    bool run(pg::ResultRows &result) {
+    bool run(pg::ResultRows *result) {
         choose_tables();
         if (const char *publication = coverage_.publication_of(job_))
             capture_.emplace(job_, publication, request_.dry_run);
@@ -66,7 +69,8 @@ public:
             return false;
         record();
         for (const Step &step : steps_)
-            add_row(step, result);
+            if (result)
+                add_row(step, *result);
         return true;
     }
 
@@ -308,15 +312,7 @@ Request read_request(const pg::NamedArguments &arguments) {
             .aborts = on_error && pg::parse_word(on_error, {"continue", "abort"}, "on_error") == 1};
 }
 
-} // namespace
-} // namespace scd2::jobs
-
-SQL_FUNCTION(scd2_run) {
-    using namespace scd2;
-    using namespace scd2::jobs;
-    table::Extension::current();
-    pg::ResultRows result(fcinfo);
-    const Request request = read_request(pg::NamedArguments::of(fcinfo));
+void run_job(const Request &request, pg::ResultRows *result) {
     if (!request.dry_run) {
         PreventCommandIfReadOnly("scd2_run()");
         pg::with_spi([&] {
@@ -330,5 +326,27 @@ SQL_FUNCTION(scd2_run) {
         const char *job = job_of(request);
         return (request.dry_run || turn.take(lock_of_job(job))) && Attempt(request, job, turn).run(result);
     });
+}
+
+} // namespace
+
+void apply_captured_changes(Oid history) {
+    for (const runlog::Capturer &capturer : runlog::capturers_of(history)) {
+        auto run = [&] {
+            run_job({.job = capturer.job, .target = name_of(history), .aborts = true}, nullptr);
+        };
+        capturer.role == GetUserId() ? run() : pg::as_role(capturer.role, run);
+    }
+}
+
+} // namespace scd2::jobs
+
+SQL_FUNCTION(scd2_run) {
+    using namespace scd2;
+    using namespace scd2::jobs;
+    table::Extension::current();
+    pg::ResultRows result(fcinfo);
+    const Request request = read_request(pg::NamedArguments::of(fcinfo));
+    run_job(request, &result);
     return 0;
 }

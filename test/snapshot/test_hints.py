@@ -12,6 +12,7 @@ STATEMENT = r"\b(?:ALTER (?:TABLE|EXTENSION)|SELECT|CREATE|DROP|UPDATE|DELETE FR
 # Each file whose hints have a statement, and a test that runs it.
 FOLLOWED = {
     "install/protection.sql": "test_no_cascade_takes_a_column",
+    "src/capture/requirements.cpp": "test_each_hint_leads_to_capture",
     "src/citus/readiness.cpp": "test_an_extension_that_is_older_than_citus_needs_creating_again",
     "src/jobs/schedule.cpp": "test_each_hint_of_scd2_schedule_leads_to_a_job",
     "src/snapshot/tracked.cpp": "test_a_plain_call_with_another_definition_is_refused",

@@ -23,6 +23,8 @@ def test_examples(installation, new_cluster, page):
             pytest.skip(f"this server has no {extension}")
     preloaded = ",".join(sorted(extensions & {"citus", "pg_cron"}))
     settings = {"shared_preload_libraries": preloaded, "cron.use_background_workers": "on"}
+    if "CREATE PUBLICATION" in sql:
+        settings |= {"wal_level": "logical", "max_slot_wal_keep_size": "1GB"}
     # Citus connects to its own server.
     on_citus = "citus" in extensions
     cluster = new_cluster({**NODE_SETTINGS, **settings} if on_citus else settings, tcp=on_citus)
