@@ -57,11 +57,9 @@ void check_columns(const pg::Columns &columns) {
     }
 }
 
-// An alias hides what the column is called. In another cluster, its numbers may be another's.
+// An alias hides what the column is called.
 int64 origin_of(Oid relid, AttrNumber column, const char *name) {
-    if (!pg::same(get_attname(relid, column, true), name))
-        return 0;
-    return hash_combine64(GetSystemIdentifier(), uint64{relid} << 16 | column);
+    return pg::same(get_attname(relid, column, true), name) ? column_origin(relid, column) : 0;
 }
 
 Selected add_output(Source &source, const pg::Expression &expression, const char *text) {
@@ -198,6 +196,11 @@ void exclude_columns(Source &source, const char *list) {
 }
 
 } // namespace
+
+// In another cluster, a column's numbers may be another's.
+int64 column_origin(Oid relid, AttrNumber column) {
+    return hash_combine64(GetSystemIdentifier(), uint64{relid} << 16 | column);
+}
 
 const char *Source::query_sql() const {
     return table::cluster().callers_sql(

@@ -35,6 +35,9 @@ struct Source {
     Oid time_type() const;
 };
 
+// As in Source::origins.
+int64 column_origin(Oid relid, AttrNumber column);
+
 // Locks the relations that the source names.
 Source open_source(const Options &options);
 // The same with all of its columns, and nothing computed from them.
