@@ -88,3 +88,16 @@ SELECT target, outcome, inserted, updated FROM scd2_run();
 \echo 'So a join of the two, as of any time, shows the order as it really was. Between the runs:'
 SELECT o.id, o.status, l.item, l.quantity
 FROM scd2_as_of(NULL::history.orders, :'earlier') o JOIN scd2_as_of(NULL::history.lines, :'earlier') l ON l.order_id = o.id;
+
+\echo 'A comparison misses a value that changes twice between runs. The write-ahead log does not:'
+\echo '  CREATE PUBLICATION shop FOR TABLES IN SCHEMA shop;'
+\echo '  SELECT * FROM scd2_track(''shop.*'', ''history.*'', publication => ''shop'');'
+CREATE PUBLICATION shop FOR TABLES IN SCHEMA shop;
+SELECT source, target FROM scd2_track('shop.*', 'history.*', publication => 'shop');
+SELECT count(*) AS tables FROM scd2_run() \gset
+
+\echo 'The order is packed and then shipped before the next run. Each change is dated at its commit:'
+UPDATE shop.orders SET status = 'packed';
+UPDATE shop.orders SET status = 'shipped';
+SELECT target, outcome, inserted, updated FROM scd2_run();
+SELECT id, status, dbt_valid_from, dbt_valid_to FROM history.orders ORDER BY dbt_valid_from;

@@ -4,7 +4,7 @@
 
 extern "C" {
 #include "libpq/pqformat.h"
-#include "parser/parse_coerce.h"
+#include "utils/syscache.h"
 }
 
 namespace scd2::capture {
@@ -12,16 +12,34 @@ namespace {
 
 using snapshot::Plan;
 
-AttrNumber number_of(const Plan &plan, int column) {
-    return get_attnum(plan.source.relid, plan.columns[column].name);
+bool is_dropped(const Plan &plan, int column) {
+    return column >= plan.source.columns.size();
 }
 
 bool is_generated(const Plan &plan, int column) {
-    return get_attgenerated(plan.source.relid, number_of(plan, column));
+    return !is_dropped(plan, column) &&
+           get_attgenerated(plan.source.relid, get_attnum(plan.source.relid, plan.columns[column].name));
+}
+
+// Of the column that the previous run stored under this name, if the source has dropped it.
+const Format::Field *dropped_field(const Plan &plan, const Format &format, const char *name) {
+    const runlog::Memory &memory = plan.target.memory;
+    for (int i = 0; i < memory.source_origins.size(); i++)
+        for (const Format::Field &field : format.fields)
+            if (memory.source_origins[i] == snapshot::column_origin(plan.source.relid, field.column) &&
+                pg::same(memory.source_columns[i], name) &&
+                !SearchSysCacheExistsAttName(plan.source.relid,
+                                             get_attname(plan.source.relid, field.column, false)))
+                return &field;
+    return nullptr;
 }
 
 const Format::Field *field_of(const Plan &plan, const Format &format, int column) {
-    const Format::Field *found = std::ranges::find(format.fields, number_of(plan, column), &Format::Field::column);
+    const char *name = plan.columns[column].name;
+    if (is_dropped(plan, column))
+        return dropped_field(plan, format, name);
+    const Format::Field *found =
+        std::ranges::find(format.fields, get_attnum(plan.source.relid, name), &Format::Field::column);
     return found == format.fields.end() ? nullptr : found;
 }
 
@@ -41,7 +59,8 @@ const char *why_unreadable(const Plan &plan, const Format &format) {
     for (int column = 0; column < plan.columns.size(); column++) {
         const char *name = plan.columns[column].name;
         const Format::Field *field = field_of(plan, format, column);
-        if (plan.key().plain_columns().contains(column) && (!field || (format.holds_rows && !field->identifies)))
+        if (plan.key().plain_columns().contains(column) &&
+            (!field || (format.holds_rows && !field->identifies)))
             return psprintf("The replica identity did not include column \"%s\".", name);
         if (is_generated(plan, column))
             continue;
@@ -63,6 +82,19 @@ const char *why_unreadable(const Plan &plan, const Backlog &backlog) {
     return nullptr;
 }
 
+Plan with_dropped_columns(const Plan &plan, const Backlog &backlog) {
+    Plan wider = plan;
+    wider.columns = {};
+    wider.columns.append(plan.columns);
+    for (const pg::Column &stored : plan.history().columns())
+        if (pg::find_column(plan.columns, stored.name) < 0 &&
+            std::ranges::any_of(backlog.formats, [&](const Format *format) {
+                return format->used && dropped_field(plan, *format, stored.name);
+            }))
+            wider.columns.push(stored);
+    return wider;
+}
+
 Changes::Changes(const Plan &plan, snapshot::SourceRows &source, Backlog &backlog, pg::Progress &progress)
     : plan_(plan), source_(source), backlog_(backlog), progress_(progress), width_(plan.columns.size()),
       key_columns_(plan.key().plain_columns()), fields_(pg::allocate<int>(width_)),
@@ -73,10 +105,11 @@ Changes::Changes(const Plan &plan, snapshot::SourceRows &source, Backlog &backlo
     for (int column : key_columns_)
         key_equalities_.push(pg::Equality(plan.columns[column]));
     for (int column = 0; column < width_; column++) {
-        const Oid given = plan.source.columns[column].type;
         const Oid stored = plan.columns[column].type;
+        const Oid given = is_dropped(plan, column) ? stored : plan.source.columns[column].type;
         Input &input = inputs_.push({});
-        input.as_stored = pg::is_enum_or_array_of_one(given) && (stored == TEXTOID || stored == TEXTARRAYOID);
+        input.as_stored = is_dropped(plan, column) || (pg::is_enum_or_array_of_one(given) &&
+                                                       (stored == TEXTOID || stored == TEXTARRAYOID));
         Oid function;
         // A domain's constraints are not checked again: they may be newer than the value.
         getTypeInputInfo(input.as_stored ? stored : getBaseType(given), &function, &input.parameter);
@@ -93,7 +126,8 @@ void Changes::prepare_for(const Format &format) {
     }
 }
 
-void Changes::read(const LogicalRepTupleData &tuple, const LogicalRepTupleData *old, bool key_only, pg::Values row) {
+void Changes::read(const LogicalRepTupleData &tuple, const LogicalRepTupleData *old, bool key_only,
+                   pg::Values row) {
     omits_ = false;
     for (int column = 0; column < width_; column++) {
         const int field = key_only && !key_columns_.contains(column) ? -1 : fields_[column];
@@ -105,9 +139,11 @@ void Changes::read(const LogicalRepTupleData &tuple, const LogicalRepTupleData *
         omits_ |= omitted_[column] = says(LOGICALREP_COLUMN_UNCHANGED);
         Input &input = inputs_[column];
         row.set(column, says(LOGICALREP_COLUMN_TEXT)
-                            ? pg::present(InputFunctionCall(&input.function, from->colvalues[field].data, input.parameter, -1))
+                            ? pg::present(InputFunctionCall(&input.function, from->colvalues[field].data,
+                                                            input.parameter, -1))
                             : pg::null_value);
-        given_.set(column, input.as_stored ? pg::null_value : row[column]);
+        if (!input.as_stored)
+            given_.set(column, row[column]);
     }
     if (!source_.converts())
         return;
@@ -123,7 +159,8 @@ void Changes::take_key(pg::Values row, pg::Values key) const {
     for (int part = 0; part < key_columns_.size(); part++) {
         if (row.nulls[key_columns_[part]])
             ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
-                    errmsg("a logged row has no value in key column \"%s\"", plan_.columns[key_columns_[part]].name));
+                    errmsg("a logged row has no value in key column \"%s\"",
+                           plan_.columns[key_columns_[part]].name));
         key.set(part, row[key_columns_[part]]);
     }
 }
@@ -155,8 +192,8 @@ void Changes::parse(StringInfoData &message, TimestampTz time, pg::Callback<void
     for (int part = 0; has_old && part < key_columns_.size(); part++)
         moves |= !key_equalities_[part](key_[part], old_key_[part]);
     // The arrival goes first, while what is known of the old key still holds.
-    handler({action == LOGICAL_REP_MSG_INSERT || moves ? Change::arrival : Change::update, step + 2, time, key_, row_,
-             moves ? old_key_ : pg::Values(), omits_ ? omitted_ : nullptr});
+    handler({action == LOGICAL_REP_MSG_INSERT || moves ? Change::arrival : Change::update, step + 2, time,
+             key_, row_, moves ? old_key_ : pg::Values(), omits_ ? omitted_ : nullptr});
     if (moves)
         handler(removal);
 }

@@ -11,7 +11,8 @@ extern "C" {
 
 namespace scd2::capture {
 
-// What became of one key. A row that gets another key is removed under the old one, and arrives under the new.
+// What became of one key. A row that gets another key is removed under the old one, and arrives under the
+// new.
 struct Change {
     enum Kind { removal, arrival, update };
 
@@ -33,9 +34,14 @@ inline int64 step_of(const Truncation &truncation) {
 // Null if all of the changes can be read as rows of today's columns.
 const char *why_unreadable(const snapshot::Plan &plan, const Backlog &backlog);
 
+// The plan, followed by the stored columns that the source had when a change was logged, and has dropped
+// since. They make no version, but a version from before the drop has its value in them.
+snapshot::Plan with_dropped_columns(const snapshot::Plan &plan, const Backlog &backlog);
+
 class Changes {
 public:
-    Changes(const snapshot::Plan &plan, snapshot::SourceRows &source, Backlog &backlog, pg::Progress &progress);
+    Changes(const snapshot::Plan &plan, snapshot::SourceRows &source, Backlog &backlog,
+            pg::Progress &progress);
 
     // In commit order, and in a memory context that is reset after each call.
     void each(pg::Callback<void(const Change &)> handler);
@@ -44,11 +50,12 @@ private:
     struct Input {
         FmgrInfo function;
         Oid parameter;
-        bool as_stored; // an enum's label, which the type may have lost since
+        bool as_stored; // a dropped column, or an enum's label, which the type may have lost since
     };
 
     void prepare_for(const Format &format);
-    void read(const LogicalRepTupleData &tuple, const LogicalRepTupleData *old, bool key_only, pg::Values row);
+    void read(const LogicalRepTupleData &tuple, const LogicalRepTupleData *old, bool key_only,
+              pg::Values row);
     void take_key(pg::Values row, pg::Values key) const;
     void parse(StringInfoData &message, TimestampTz time, pg::Callback<void(const Change &)> handler);
 

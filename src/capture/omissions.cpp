@@ -45,9 +45,8 @@ Precedents::Precedents(const Plan &plan, bool has_holes, bool versions_are_sound
                              std::ranges::any_of(plan.tracked, [&](const pg::Expression &entry) {
                                  return entry.column() == column;
                              });
-        stored.push(!usable || plan.target.evolution.fits[column].added ? Trust::none
-                    : kept_up                                           ? Trust::exact
-                                                                        : Trust::outdated);
+        const bool added = column < plan.source.columns.size() && plan.target.evolution.fits[column].added;
+        stored.push(!usable || added ? Trust::none : kept_up ? Trust::exact : Trust::outdated);
     }
 }
 
@@ -68,7 +67,7 @@ void PresentValues::fetch(snapshot::SourceRows &source) {
         pg::with_fixed_settings([&] {
             pg::Strings outputs;
             pg::Strings matches;
-            for (int column = 0; column < plan_.columns.size(); column++)
+            for (int column = 0; column < plan_.source.columns.size(); column++)
                 outputs.push(psprintf("CASE get_byte(k.flags, %d) WHEN 1 THEN %s END", column,
                                       pg::column_sql("s", plan_.columns[column].name)));
             for (int extra = outputs.size(); extra < plan_.source.outputs.size(); extra++)
@@ -90,7 +89,7 @@ void PresentValues::fetch(snapshot::SourceRows &source) {
                     given.point_at(found->tts_values + first, found->tts_isnull + first);
                     exec::Row &stored = source.converted(given);
                     pg::Values(rows_.blank()).assign(found, first);
-                    for (int column = 0; column < plan_.columns.size(); column++)
+                    for (int column = 0; column < plan_.source.columns.size(); column++)
                         pg::set(rows_.blank(), first + column, stored[column]);
                     rows_.add(rows_.blank());
                 });

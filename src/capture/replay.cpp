@@ -130,7 +130,7 @@ private:
         keys.add(key);
         const bool may_lack_version = number(kind_field) == Change::arrival || plan_.source.deleted_when;
         bool *wanted = omitted() && !precedents_.has_holes ? pg::allocate<bool>(width_) : nullptr;
-        for (int column = 0; wanted && column < width_; column++)
+        for (int column = 0; wanted && column < plan_.source.columns.size(); column++)
             wanted[column] = may_lack_version || precedents_.stored[column] != Trust::exact;
         for (; is_at(key); changes_.advance()) {
             progress_.count_row();

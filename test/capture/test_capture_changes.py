@@ -303,3 +303,35 @@ def test_two_jobs_capture_one_publication(conn):
     for job in ("default", "default", "other"):
         run(conn, job=job)
     assert lives(conn)[1] == lives(conn, table="u")[1] == "a b c"
+
+
+@pytest.mark.parametrize("by_another_role", [False, True])
+def test_erasing_first_applies_what_is_pending(conn, database, by_another_role):
+    start(conn)
+    commit(
+        conn,
+        "UPDATE shop.t SET v = 'secret' WHERE id = 1",
+        "DELETE FROM shop.t WHERE id = 1",
+        "UPDATE shop.t SET v = 'b'",
+    )
+    if by_another_role:
+        role = f"eraser_{database.name}"
+        conn.execute(f"""
+            CREATE ROLE {role}; GRANT USAGE ON SCHEMA history TO {role};
+            GRANT SELECT, DELETE ON history.t TO {role}; SET ROLE {role}""")
+    conn.execute("SELECT scd2_erase('history.t', $$v = 'secret'$$); RESET ROLE")
+    assert lives(conn) == {2: "a b"}
+    assert run(conn) == {}
+    assert lives(conn) == {2: "a b"}
+
+
+def test_a_captured_run_can_be_followed_and_undone_among_later_ones(conn):
+    start(conn)
+    before = value(conn, "SELECT max(run_id) FROM scd2_runs")
+    commit(conn, "UPDATE shop.t SET v = 'b'", "UPDATE shop.t SET v = 'c' WHERE id = 1")
+    first = run_job(conn)["t"].run_id
+    assert value(conn, "SELECT count(*) FROM scd2_since(NULL::history.t, %s)", before) == 5
+    conn.execute("UPDATE shop.t SET v = 'd'")
+    run(conn)
+    conn.execute("SELECT scd2_undo('history.t', %s)", [first])
+    assert lives(conn) == {1: "a d", 2: "a d"}

@@ -1,4 +1,4 @@
-"""The two arrangements of docs/scheduling.md: pg_cron jobs, and a server beside a managed one."""
+"""The recipes of docs/scheduling.md and docs/managed.md: pg_cron jobs, and postgres_fdw."""
 
 import re
 
@@ -12,7 +12,7 @@ from support.waiting import wait_for
 
 def recipe(words):
     """The page's one example that has these words."""
-    page = (CHECKOUT / "docs/scheduling.md").read_text()
+    page = "".join((CHECKOUT / "docs" / name).read_text() for name in ("scheduling.md", "managed.md"))
     (found,) = [sql for sql in re.findall(r"```sql\n(.*?)```", page, re.DOTALL) if words in sql]
     return found
 
