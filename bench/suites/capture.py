@@ -1,4 +1,4 @@
-"""Capture from the write-ahead log: runs, writers and backlogs; --workloads 10m-idle,10m-few,huge for more."""
+"""Capture: runs, writers and backlogs; --workloads 10m-idle,10m-few,huge for more."""
 
 import re
 import statistics
@@ -149,7 +149,8 @@ def time_writers(bench: Bench, table: Table) -> None:
             triggered, other = stack.enter_context(source(bench, rows, TUNED))
             other.execute("""
                 CREATE EXTENSION periods CASCADE;
-                SELECT periods.add_system_time_period('source'); SELECT periods.add_system_versioning('source')""")
+                SELECT periods.add_system_time_period('source');
+                SELECT periods.add_system_versioning('source')""")
             other.execute("VACUUM (ANALYZE) source")
         else:
             table.notes.append(
@@ -200,10 +201,9 @@ def time_noise(bench: Bench, table: Table) -> None:
         def make_noise(where: Connection) -> str:
             before = value(conn, "SELECT pg_current_wal_insert_lsn()")
             where.execute("CREATE TABLE IF NOT EXISTS noise (n int, filler text)")
+            rows = f"SELECT n, repeat('x', 100) FROM generate_series(1, {bench.scaled(6000)}) n"
             for _ in range(100):
-                where.execute(
-                    f"INSERT INTO noise SELECT n, repeat('x', 100) FROM generate_series(1, {bench.scaled(6000)}) n"
-                )
+                where.execute(f"INSERT INTO noise {rows}")
             return f"{value(conn, 'SELECT (pg_current_wal_insert_lsn() - %s) / 2 ^ 20', before):.0f} MB"
 
         def add_row(what: str) -> None:

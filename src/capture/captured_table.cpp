@@ -88,15 +88,16 @@ private:
                                    pg::Progress &progress) const {
         const Position &previous = *table_.previous;
         Backlog &backlog = *table_.backlog;
-        const Precedents precedents(plan_,
+        const snapshot::Plan plan = with_dropped_columns(plan_, backlog);
+        const Precedents precedents(plan,
                                     table_.fabric.has_holes_since(previous.fabric) ||
                                         TransactionIdIsValid(previous.fixed.doubts_until),
                                     !backlog.versions_written && !table_.written_here);
         Replayed replayed;
         const ErrorData *error = catching(
             [&] {
-                replayed = capture::replay(plan_, source, backlog, precedents, run_.options().dry_run,
-                                           outcome, progress);
+                replayed = capture::replay(plan, source, backlog, precedents, run_.options().dry_run, outcome,
+                                           progress);
             },
             [](const ErrorData &each) { return pg::is_data_error(each); });
         if (!error)

@@ -157,8 +157,7 @@ private:
             if (version.period.open)
                 open = version;
             else
-                past.until = std::max(
-                    {past.until, std::optional(version.period.start), std::optional(version.period.end)});
+                past.add(version.period);
         }
 
         const bool was_live = open && !open->tombstone;

@@ -39,7 +39,8 @@ AUDITED = """
     END $$;
 """ + "".join(
     f"""ALTER TABLE shop.{table} ALTER big SET STORAGE EXTERNAL;
-        CREATE TRIGGER rows AFTER INSERT OR UPDATE OR DELETE ON shop.{table} FOR EACH ROW EXECUTE FUNCTION audit('{table}');
+        CREATE TRIGGER rows AFTER INSERT OR UPDATE OR DELETE ON shop.{table}
+            FOR EACH ROW EXECUTE FUNCTION audit('{table}');
         CREATE TRIGGER whole AFTER TRUNCATE ON shop.{table} EXECUTE FUNCTION audit('{table}');"""
     for table in TABLES
 )
@@ -49,14 +50,14 @@ def statement(rng):
     table, key, other = f"shop.{rng.choice(TABLES)}", rng.randrange(KEYS), rng.randrange(KEYS)
     small, big = (
         f"'{rng.randrange(4)}'",
-        rng.choice(["NULL", f"repeat('{rng.randrange(10, 99)}', 1200)"] + [f"repeat('{key:02}', 1100)"]),
+        rng.choice(["NULL", f"repeat('{rng.randrange(10, 99)}', 1200)", f"repeat('{key:02}', 1100)"]),
     )
     return rng.choices(
         [
             f"INSERT INTO {table} VALUES ({key}, {small}, {big}) ON CONFLICT (id) DO UPDATE SET v = {small}",
             f"UPDATE {table} SET v = {small} WHERE id = {key}",
             f"UPDATE {table} SET big = {big} WHERE id = {key}",
-            f"UPDATE {table} SET id = {other} WHERE id = {key} AND NOT EXISTS (SELECT FROM {table} WHERE id = {other})",
+            f"UPDATE {table} SET id = {other} WHERE id = {key} AND {other} NOT IN (SELECT id FROM {table})",
             f"DELETE FROM {table} WHERE id = {key}",
             f"TRUNCATE {table}",
         ],
@@ -88,9 +89,8 @@ def writers(database, seed, count=3):
     def write(rng):
         while not stopped.wait(0.01):
             with suppress(psycopg.OperationalError, psycopg.IntegrityError), database.connect() as conn:
-                conn.execute(
-                    f"SET deadlock_timeout = '20ms'; SET lock_timeout = '200ms'; SET synchronous_commit = {rng.choice(['on', 'off'])}"
-                )
+                conn.execute("SET deadlock_timeout = '20ms'; SET lock_timeout = '200ms'")
+                conn.execute(f"SET synchronous_commit = {rng.choice(['on', 'off'])}")
                 while not stopped.wait(0.002):
                     write_one_transaction(conn, rng)
 

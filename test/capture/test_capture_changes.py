@@ -87,7 +87,9 @@ def test_a_transaction_has_one_time_in_all_tables_however_they_are_run(conn):
     )
     run(conn, target="history.u")
     run(conn)
-    both = """SELECT v FROM (SELECT v, dbt_valid_from FROM history.t UNION SELECT v, dbt_valid_from FROM history.u) AS b"""
+    both = """
+        SELECT v FROM (SELECT v, dbt_valid_from FROM history.t
+                       UNION SELECT v, dbt_valid_from FROM history.u) AS both_tables"""
     assert rows(conn, f"{both} ORDER BY dbt_valid_from") == [(v,) for v in "a01234"]
     assert value(conn, "SELECT count(DISTINCT dbt_valid_from) FROM history.t") == 5
 
@@ -193,7 +195,8 @@ def test_a_generated_columns_function_runs_as_the_tables_owner(conn):
     start(
         conn,
         f"""{SHOP} CREATE ROLE {owner}; ALTER TABLE shop.t OWNER TO {owner};
-            CREATE FUNCTION who(text) RETURNS text IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN current_user; END';
+            CREATE FUNCTION who(text) RETURNS text IMMUTABLE LANGUAGE plpgsql
+                AS 'BEGIN RETURN current_user; END';
             ALTER TABLE shop.t ADD g text GENERATED ALWAYS AS (who(v)) STORED""",
     )
     conn.execute("UPDATE shop.t SET v = 'b'")
@@ -208,12 +211,13 @@ def test_values_do_not_depend_on_the_sessions_settings(logical_cluster):
             f"""{SHOP} CREATE TYPE mood AS ENUM ('calm', 'glad'); CREATE DOMAIN small AS numeric(4, 1);
                 CREATE TYPE pair AS (a int, b text);
                 ALTER TABLE shop.t ADD f float8, ADD d date, ADD z timestamptz, ADD i interval, ADD b bytea,
-                    ADD a text[], ADD m mood, ADD ms mood[], ADD s small, ADD p pair, ADD j json, ADD c char(3),
-                    ADD r regclass, ADD bits bit(3), ADD cash money""",
+                    ADD a text[], ADD m mood, ADD ms mood[], ADD s small, ADD p pair, ADD j json,
+                    ADD c char(3), ADD r regclass, ADD bits bit(3), ADD cash money""",
         )
         conn.execute("""
-            UPDATE shop.t SET v = 'é€😀', f = 0.1::float8 + 0.2, d = '2024-02-03', z = '2024-02-03 04:05:06.7+05:30',
-                i = '-1 day 2 hours', b = '\\x00ff', a = '{NULL,"NULL"}', m = 'glad', ms = '{calm,NULL}', s = 1.25,
+            UPDATE shop.t SET v = 'é€😀', f = 0.1::float8 + 0.2, d = '2024-02-03',
+                z = '2024-02-03 04:05:06.7+05:30', i = '-1 day 2 hours',
+                b = '\\x00ff', a = '{NULL,"NULL"}', m = 'glad', ms = '{calm,NULL}', s = 1.25,
                 p = (1, 'x y'), j = '{"a":  1}', c = 'a', r = 'shop.t', bits = '101', cash = 1.5""")
         conn.execute("""
             SET client_encoding = LATIN1; SET extra_float_digits = -5; SET DateStyle = 'SQL, DMY';
@@ -272,7 +276,9 @@ def test_tables_outside_the_publication_are_compared(conn):
 def test_a_run_reads_neither_table_through(conn):
     start(conn, f"{SHOP} INSERT INTO shop.t SELECT generate_series(3, 20000)")
     commit(conn, "UPDATE shop.t SET v = 'b' WHERE id % 1000 = 1", "INSERT INTO shop.t VALUES (0)")
-    blocks = "SELECT pg_stat_get_xact_blocks_fetched('shop.t'::regclass), pg_stat_get_xact_blocks_fetched('history.t'::regclass)"
+    blocks = """
+        SELECT pg_stat_get_xact_blocks_fetched('shop.t'::regclass),
+               pg_stat_get_xact_blocks_fetched('history.t'::regclass)"""
     with conn.transaction():
         (before,) = rows(conn, blocks)
         assert run(conn) == {"updated": 20, "inserted": 1}
@@ -281,6 +287,7 @@ def test_a_run_reads_neither_table_through(conn):
     assert after[1] - before[1] < 150 < value(conn, "SELECT pg_relation_size('history.t') / 8192")
 
 
+@pytest.mark.slow
 def test_a_backlog_that_outgrows_its_memory(conn):
     start(
         conn,

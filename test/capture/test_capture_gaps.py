@@ -19,7 +19,7 @@ from support.capture import (
     start,
 )
 from support.history import warnings_of
-from support.jobs import alerts, outcomes, track
+from support.jobs import alerts, leaks, outcomes, track
 from support.waiting import wait_for
 
 BIG = "v || left(big, 1)"
@@ -80,7 +80,8 @@ DROP_SLOT = "SELECT pg_drop_replication_slot(slot) FROM scd2_status LIMIT 1"
         ),
         (
             [
-                "UPDATE shop.t SET v = id; ALTER TABLE shop.t ALTER v SET NOT NULL; CREATE UNIQUE INDEX by_v ON shop.t (v)",
+                "UPDATE shop.t SET v = id",
+                "ALTER TABLE shop.t ALTER v SET NOT NULL; CREATE UNIQUE INDEX by_v ON shop.t (v)",
                 "ALTER TABLE shop.t REPLICA IDENTITY USING INDEX by_v",
                 "UPDATE shop.t SET id = 3 WHERE id = 2",
                 "ALTER TABLE shop.t REPLICA IDENTITY DEFAULT; DROP INDEX shop.by_v",
@@ -145,6 +146,20 @@ def test_changes_before_a_widening_are_kept(conn):
     assert lives(conn, "n")[1] == f"0 1 {2**40}"
 
 
+def test_a_version_from_before_a_drop_has_the_dropped_value(conn):
+    start(conn, f"{SHOP} ALTER TABLE shop.t ADD n int DEFAULT 1, ADD secret text", exclude_cols="secret")
+    commit(
+        conn,
+        "UPDATE shop.t SET v = 'b', n = 2, secret = 'secret'",
+        "ALTER TABLE shop.t DROP n, DROP big",
+        "UPDATE shop.t SET v = 'c'",
+    )
+    run(conn)
+    assert lives(conn, "concat(v, n, left(big, 1))")[1] == "a1x b2x c"
+    assert leaks(conn) == []
+    assert_settled(conn)
+
+
 def test_a_logged_value_that_its_type_no_longer_takes(conn):
     start(conn, f"{SHOP} CREATE TYPE mood AS ENUM ('calm'); ALTER TABLE shop.t ADD m mood", keep_enums=True)
     commit(conn, "UPDATE shop.t SET m = 'calm'", "ALTER TYPE mood RENAME VALUE 'calm' TO 'still'")
@@ -173,7 +188,8 @@ def test_a_logged_value_that_its_type_no_longer_takes(conn):
 def test_partitions_that_come_and_go(conn, statements, via_root):
     start(
         conn,
-        f"{PARTITIONED} CREATE PUBLICATION shop FOR TABLE shop.t WITH (publish_via_partition_root = {via_root})",
+        f"""{PARTITIONED}
+            CREATE PUBLICATION shop FOR TABLE shop.t WITH (publish_via_partition_root = {via_root})""",
     )
     commit(conn, *statements)
     run(conn)

@@ -1,4 +1,4 @@
-"""What capture needs is refused with the statement that supplies it, and the slot comes and goes with the job."""
+"""What capture needs of the server, the role and the tables, and how its slot comes and goes."""
 
 import re
 
@@ -35,8 +35,10 @@ def follow(conn, error):
         ("ALTER TABLE shop.t DROP CONSTRAINT t_pkey, ALTER id DROP NOT NULL", "id", ["55000"] * 3),
         ("ALTER TABLE shop.t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (id) DEFERRABLE", None, ["55000"] * 2),
         (
-            """CREATE TABLE whole (LIKE shop.t) PARTITION BY RANGE (id); ALTER TABLE whole ATTACH PARTITION shop.t DEFAULT;
-               ALTER PUBLICATION shop SET TABLE whole; ALTER PUBLICATION shop SET (publish_via_partition_root)""",
+            """CREATE TABLE whole (LIKE shop.t) PARTITION BY RANGE (id);
+               ALTER TABLE whole ATTACH PARTITION shop.t DEFAULT;
+               ALTER PUBLICATION shop SET TABLE whole;
+               ALTER PUBLICATION shop SET (publish_via_partition_root)""",
             None,
             ["55000"],
         ),
@@ -170,7 +172,8 @@ def test_capture_leaves_the_application_alone(conn):
     conn.execute(SHOP)
     catalogs = """
         SELECT (SELECT xmin::text FROM pg_class WHERE oid = 'shop.t'::regclass)
-               || (SELECT string_agg(xmin::text, '') FROM pg_publication_rel) || (SELECT xmin FROM pg_publication)
+               || (SELECT string_agg(xmin::text, '') FROM pg_publication_rel)
+               || (SELECT xmin FROM pg_publication)
                || (SELECT count(*) FROM pg_trigger WHERE tgrelid = 'shop.t'::regclass)"""
     before = value(conn, catalogs)
     start(conn, "SELECT")

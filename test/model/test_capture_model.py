@@ -115,9 +115,8 @@ class Captured(Machine):
 
     @rule(dry_run=st.booleans())
     def run_in_vain(self, dry_run):
-        self.sql(
-            f"BEGIN; SELECT scd2_run(dry_run => {dry_run}, force => true); {'COMMIT' if dry_run else 'ROLLBACK'}"
-        )
+        self.sql(f"BEGIN; SELECT scd2_run(dry_run => {dry_run}, force => true)")
+        self.sql("COMMIT" if dry_run else "ROLLBACK")
 
     @step()
     def rewrite_source(self):

@@ -12,6 +12,7 @@ SETTINGS = {
     "track_commit_timestamp": "on",
     "max_prepared_transactions": 10,
     "autovacuum": "off",
+    "wal_retrieve_retry_interval": "20ms",
 }
 SHOP = """
     CREATE SCHEMA shop;
@@ -64,8 +65,8 @@ def lives(conn, expression="v", table="t"):
     for key, shown, ended in rows(
         conn,
         f"""SELECT id, ({expression})::text,
-                   dbt_valid_to < coalesce(lead(dbt_valid_from) OVER (PARTITION BY id ORDER BY dbt_valid_from),
-                                           'infinity')
+                   dbt_valid_to < lead(dbt_valid_from, 1, 'infinity')
+                                  OVER (PARTITION BY id ORDER BY dbt_valid_from)
             FROM history.{table} ORDER BY id, dbt_valid_from""",
     ):
         found.setdefault(key, []).extend([str(shown), "-"] if ended else [str(shown)])
