@@ -100,7 +100,7 @@ void Router::begin(const LogicalRepBeginData &transaction) {
         keeper->is_new = due && !keeper->position->seen.contains(transaction.xid);
         keeper->is_dated = false;
     }
-    // A subscription's first copy has no time of the publisher's, and a clock that is far ahead would push
+    // A replication origin need not give a time, and a clock that is far ahead would push
     // all later changes into the future.
     const bool believable = transaction.committime != 0 && transaction.committime < clock_ + USECS_PER_DAY;
     commit_time_ = believable ? transaction.committime : std::min(local_commit_time, clock_);

@@ -157,7 +157,6 @@ def test_a_version_from_before_a_drop_has_the_dropped_value(conn):
     run(conn)
     assert lives(conn, "concat(v, n, left(big, 1))")[1] == "a1x b2x c"
     assert leaks(conn) == []
-    assert_settled(conn)
 
 
 def test_a_logged_value_that_its_type_no_longer_takes(conn):

@@ -70,7 +70,7 @@ def test_the_recipe_for_a_managed_service(new_cluster, conn):
 
 
 def test_a_change_without_a_believable_time_is_dated_when_it_arrives(conn):
-    """A subscription's first copy has no time of its origin."""
+    """An origin that gives no time has the server's zero, which is the start of 2000."""
     start(conn)
     commit(
         conn,
@@ -80,7 +80,7 @@ def test_a_change_without_a_believable_time_is_dated_when_it_arrives(conn):
     before = value(conn, "SELECT clock_timestamp()")
     commit(
         conn,
-        "UPDATE shop.t SET v = 'b'",
+        "SELECT pg_replication_origin_xact_setup('0/1', '2000-01-01 00:00Z'); UPDATE shop.t SET v = 'b'",
         "SELECT pg_replication_origin_xact_setup('0/1', '2200-01-01'); UPDATE shop.t SET v = 'c'",
         "SELECT pg_replication_origin_session_reset()",
         "SELECT pg_replication_origin_drop(current_database())",
