@@ -1,5 +1,6 @@
 """Capture: runs, writers and backlogs; --workloads 10m-idle,10m-few,huge for more."""
 
+import os
 import re
 import statistics
 import tempfile
@@ -113,11 +114,14 @@ def source(bench: Bench, rows: int, settings: Settings = LOGICAL) -> Iterator[tu
 
 def write(database: Database, rows: int) -> tuple[int, float]:
     """One client's single-row updates: how many, and how many a second. Syncs would hide any cost."""
+    # Whether the client and its backend share a core matters more than anything that is measured here.
+    core = min(os.sched_getaffinity(0))
+    os.sched_setaffinity(int((database.cluster.data / "postmaster.pid").read_text().split()[0]), {core})
     with tempfile.NamedTemporaryFile("w") as script:
         script.write(f"\\set id random(1, {rows})\nUPDATE source SET amount = amount + 1 WHERE id = :id;\n")
         script.flush()
         report = database.cluster.run_client(
-            "env", "PGOPTIONS=-c synchronous_commit=off",
+            "env", "PGOPTIONS=-c synchronous_commit=off", "taskset", "-c", str(core),
             "pgbench", "-n", "-M", "prepared", "-T", str(WRITING_SECONDS), "-f", script.name,
         )  # fmt: skip
     (count,), (rate,) = (
