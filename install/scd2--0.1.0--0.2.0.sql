@@ -65,7 +65,9 @@ ALTER TABLE scd2_internal.scd2_run_log ADD late bigint, ADD boundaries bigint, A
 SET LOCAL search_path = @extschema@, pg_temp;
 
 \ir snapshot.sql
+\ir more_lookups.sql
 \ir lookup_ddl.sql
+\ir history_views.sql
 \ir portable_result.sql
 \ir editing.sql
 \ir kept.sql

@@ -63,7 +63,8 @@ Values members_of(Jsonb *json, const table::Key &key) {
     return members;
 }
 
-// An array's literal, or JSON. Only an object has a colon after a quoted first entry.
+// The text is an array's literal or JSON. Both can start with a brace, but only JSON has a colon after a
+// quoted first entry.
 Values split_text(const table::Key &key, const char *text) {
     const char *first = pg::trim(text + 1);
     const char *quote = first[0] == '"' ? strchr(first + 1, '"') : nullptr;
@@ -90,7 +91,8 @@ Values split(const table::Key &key, Datum value, Oid type) {
         return fields_of(value);
     if (type == JSONBOID)
         return members_of(DatumGetJsonbP(value), key);
-    // In any other lone part, such as a string, brackets could be part of the value.
+    // For a key that is one string or the like, brackets could be part of the value, so the text is not
+    // split.
     auto takes_lists = [&] {
         return key.size() > 1 || TypeCategory(whole) == TYPCATEGORY_NUMERIC ||
                TypeCategory(whole) == TYPCATEGORY_DATETIME;
@@ -102,7 +104,7 @@ Values split(const table::Key &key, Datum value, Oid type) {
     return {{type, value}};
 }
 
-// Such a number is a valid question, and no row is its answer.
+// A number that the key's type cannot hold finds no row, and is not an error.
 bool is_out_of_range(const pg::Parameter &given, Oid wanted) {
     if (given.null || (given.type != INT4OID && given.type != INT8OID))
         return false;
@@ -122,11 +124,19 @@ const char *text_of(const pg::Parameter &given, pg_tz *zone) {
     return text;
 }
 
+bool is_integer(Oid type) {
+    return type == INT2OID || type == INT4OID || type == INT8OID;
+}
+
 // Going through text converts between any two types and, unlike a cast, does not round 1.4 to the key 1.
 pg::Parameter converted(const Table &target, const pg::Parameter &given, const pg::Column &part) {
     Oid type = getBaseType(part.type);
     if (given.null || given.type == type)
         return {type, given.value, given.null};
+    // The range has been checked, and a Datum holds all three types alike.
+    if (is_integer(type) && (given.type == INT4OID || given.type == INT8OID))
+        return {type, Int64GetDatum(given.type == INT4OID ? DatumGetInt32(given.value)
+                                                          : DatumGetInt64(given.value))};
     // An instant's day or time of day is that in the table's zone. As a string, it is the same in every
     // table.
     pg_tz *zone = target.scale().zone;

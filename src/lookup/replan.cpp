@@ -1,8 +1,11 @@
 #include "lookup/replan.h"
 
+#include "pg/compat.h"
+#include "pg/spi.h"
 #include "table/extension.h"
 #include "table/history.h"
 #include "table/row_type.h"
+#include "table/views/upkeep.h"
 
 extern "C" {
 #include "access/table.h"
@@ -19,22 +22,23 @@ extern "C" {
 namespace scd2::lookup {
 namespace {
 
-constexpr std::array names{"scd2_current", "scd2_as_of",   "scd2_between",
-                           "scd2_diff",    "scd2_changes", "scd2_join"};
+constexpr std::array names{"scd2_current", "scd2_as_of", "scd2_between", "scd2_diff",
+                           "scd2_changes", "scd2_join",  "scd2_spells"};
 
-std::array<std::optional<uint32>, names.size()> hashes; // by which the server's caches know them
+// The server's caches know the functions by these. scd2_as_of has two forms.
+std::array<std::optional<uint32>, names.size() + 1> hashes;
 bool replanning = false;
 
 // Visits each function's row in pg_proc. The overloads in C only raise an error.
-void for_each_lookup(Oid schema, pg::Callback<void(size_t, HeapTuple)> visit) {
-    for (size_t i = 0; i < names.size(); i++) {
-        CatCList *overloads = SearchSysCacheList1(PROCNAMEARGSNSP, CStringGetDatum(names[i]));
+void for_each_lookup(Oid schema, pg::Callback<void(HeapTuple)> visit) {
+    for (const char *name : names) {
+        CatCList *overloads = SearchSysCacheList1(PROCNAMEARGSNSP, CStringGetDatum(name));
         for (int j = 0; j < overloads->n_members; j++) {
             HeapTuple row = &overloads->members[j]->tuple;
             auto *function = reinterpret_cast<Form_pg_proc>(GETSTRUCT(row));
             if (function->pronamespace == schema && function->prolang == SQLlanguageId &&
                 OidIsValid(function->prosupport))
-                visit(i, row);
+                visit(row);
         }
         ReleaseSysCacheList(overloads);
     }
@@ -44,17 +48,20 @@ void for_each_lookup(Oid schema, pg::Callback<void(size_t, HeapTuple)> visit) {
 void replan_lookups_everywhere() {
     Relation catalog = table_open(ProcedureRelationId, AccessShareLock);
     for_each_lookup(table::Extension::installed().schema,
-                    [&](size_t, HeapTuple row) { CacheInvalidateHeapTuple(catalog, row, nullptr); });
+                    [&](HeapTuple row) { CacheInvalidateHeapTuple(catalog, row, nullptr); });
     table_close(catalog, AccessShareLock);
 }
 
-bool changes_columns(const AlterTableStmt *statement) {
+bool has_command(Node *statement, std::initializer_list<AlterTableType> types) {
     ListCell *cell;
-    foreach (cell, statement->cmds)
-        if (AlterTableType type = lfirst_node(AlterTableCmd, cell)->subtype;
-            type == AT_AddColumn || type == AT_AlterColumnType || type == AT_DropColumn)
+    foreach (cell, IsA(statement, AlterTableStmt) ? castNode(AlterTableStmt, statement)->cmds : NIL)
+        if (std::ranges::count(types, lfirst_node(AlterTableCmd, cell)->subtype) > 0)
             return true;
     return false;
+}
+
+bool changes_columns(Node *statement) {
+    return has_command(statement, {AT_AddColumn, AT_AlterColumnType, AT_DropColumn});
 }
 
 // The tables whose names or columns the statement changes.
@@ -64,7 +71,7 @@ pg::Vec<RangeVar *> tables_changed_by(Node *statement) {
         tables.push(castNode(RenameStmt, statement)->relation);
     else if (IsA(statement, AlterObjectSchemaStmt))
         tables.push(castNode(AlterObjectSchemaStmt, statement)->relation);
-    else if (IsA(statement, AlterTableStmt) && changes_columns(castNode(AlterTableStmt, statement)))
+    else if (changes_columns(statement))
         tables.push(castNode(AlterTableStmt, statement)->relation);
     else if (IsA(statement, DropStmt) && castNode(DropStmt, statement)->removeType == OBJECT_TABLE) {
         ListCell *cell;
@@ -78,12 +85,30 @@ bool names_history_table(const RangeVar *name) {
     return name && table::is_history_table(RangeVarGetRelid(name, NoLock, true));
 }
 
+// The history table whose columns the statement changes or renames, if the caller owns it.
+Oid table_with_changed_columns(Node *statement) {
+    if (!changes_columns(statement) &&
+        !(IsA(statement, RenameStmt) && castNode(RenameStmt, statement)->renameType == OBJECT_COLUMN))
+        return InvalidOid;
+    const Oid relid = RangeVarGetRelid(tables_changed_by(statement)[0], NoLock, true);
+    return table::is_history_table(relid) && pg::owns_relation(relid) ? relid : InvalidOid;
+}
+
+Node *statement_of(FunctionCallInfo call) {
+    if (!CALLED_AS_EVENT_TRIGGER(call))
+        ereport(ERROR, errcode(ERRCODE_E_R_I_E_EVENT_TRIGGER_PROTOCOL_VIOLATED),
+                errmsg("%s() must be called as an event trigger", get_func_name(call->flinfo->fn_oid)));
+    return reinterpret_cast<EventTriggerData *>(call->context)->parsetree;
+}
+
 } // namespace
 
 void learn_lookups(Oid schema) {
-    for_each_lookup(schema, [](size_t i, HeapTuple row) {
+    size_t count = 0;
+    for_each_lookup(schema, [&](HeapTuple row) {
         Oid function = reinterpret_cast<Form_pg_proc>(GETSTRUCT(row))->oid;
-        hashes[i] = GetSysCacheHashValue1(PROCOID, ObjectIdGetDatum(function));
+        if (count < hashes.size())
+            hashes[count++] = GetSysCacheHashValue1(PROCOID, ObjectIdGetDatum(function));
     });
 }
 
@@ -107,17 +132,26 @@ bool is_replanning() {
 // An event trigger. A session learns of a lookup's table only when it plans the statement, which is too late
 // for one that was prepared before the change.
 SQL_FUNCTION(scd2_before_ddl) {
-    if (!CALLED_AS_EVENT_TRIGGER(fcinfo))
-        ereport(ERROR, errcode(ERRCODE_E_R_I_E_EVENT_TRIGGER_PROTOCOL_VIOLATED),
-                errmsg("scd2_before_ddl() must be called as an event trigger"));
-    Node *statement = reinterpret_cast<EventTriggerData *>(fcinfo->context)->parsetree;
+    Node *statement = statement_of(fcinfo);
     if (std::ranges::none_of(tables_changed_by(statement), names_history_table))
         PG_RETURN_VOID();
     replan_lookups_everywhere();
-    if (IsA(statement, AlterTableStmt))
-        // The server is about to take this lock, after the same check of ownership.
-        table::release_row_type(
-            AlterTableLookupRelation(castNode(AlterTableStmt, statement), AccessExclusiveLock));
+    if (Oid relid = table_with_changed_columns(statement))
+        table::lock_views(relid);
+    if (!IsA(statement, AlterTableStmt))
+        PG_RETURN_VOID();
+    // The server is about to take this lock, after the same check of ownership.
+    const Oid relid = AlterTableLookupRelation(castNode(AlterTableStmt, statement), AccessExclusiveLock);
+    table::release_row_type(relid);
+    if (has_command(statement, {AT_AlterColumnType, AT_DropColumn}))
+        pg::with_spi([&] { table::suspend_views(relid); });
+    PG_RETURN_VOID();
+}
+
+// An event trigger. It serves runs, and statements by hand alike.
+SQL_FUNCTION(scd2_after_ddl) {
+    if (Oid relid = table_with_changed_columns(statement_of(fcinfo)))
+        pg::with_spi([&] { table::resume_views(relid); });
     PG_RETURN_VOID();
 }
 

@@ -1,6 +1,7 @@
 #include "lookup/diff/ordered.h"
 
 #include "lookup/key_sql.h"
+#include "lookup/settings.h"
 #include "lookup/validity.h"
 
 namespace scd2::lookup {
@@ -60,7 +61,7 @@ const char *with_spanning_sql(const Table &target, const Window &window) {
 const char *window_sql(const Table &target, const Window &window) {
     if (window.has_since())
         return ordered_sql(target, with_spanning_sql(target, window));
-    // Without a fence, the planner overrates walking the key's index for a small share of the versions.
+    // Without OFFSET 0, the planner would walk the key's whole index to sort a small share of the versions.
     bool fenced = !window.selects_whole_past() && !target.history.distribution;
     return ordered_sql(target, psprintf("%s %s", unordered_sql(target, window.selected_sql(target)),
                                         fenced ? "OFFSET 0" : ""));
@@ -84,11 +85,11 @@ private:
 
 OrderedVersions *read_in_order(const Table &target, const Window &window) {
     const char *sql = window_sql(target, window);
-    if (!target.history.distribution) {
+    if (!target.history.distribution && method != plain_query) {
         const Plan *plan = pg::plan_serially(sql, key_trees(target))->planTree;
         // Walking the key's index takes longer than sorting, but gives the first rows at once and needs no
         // disk.
-        bool walks_index = window.selects_whole_past() && !IsA(plan, Sort);
+        bool walks_index = method != own_sort && window.selects_whole_past() && !IsA(plan, Sort);
         if (OrderedVersions *versions =
                 walks_index ? nullptr : sort_from_heap(target, window, plan->total_cost))
             return versions;
