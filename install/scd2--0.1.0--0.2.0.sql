@@ -72,6 +72,7 @@ SET LOCAL search_path = @extschema@, pg_temp;
 \ir editing.sql
 \ir kept.sql
 \ir jobs.sql
+\ir capture.sql
 \ir protection.sql
 \ir views.sql
 

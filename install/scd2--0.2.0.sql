@@ -14,6 +14,7 @@
 \ir run_log.sql
 \ir kept.sql
 \ir jobs.sql
+\ir capture.sql
 \ir protection.sql
 \ir view_support.sql
 \ir views.sql

@@ -1,5 +1,7 @@
 // Loading the library, and the casts behind the argument types.
+#include "admin/call.h"
 #include "citus/citus.h"
+#include "jobs/run.h"
 #include "lookup/inline/inline.h"
 #include "lookup/settings.h"
 #include "pg/time.h"
@@ -20,6 +22,7 @@ void _PG_init(void) { // NOLINT(bugprone-reserved-identifier)
     scd2::lookup::define_settings();
     MarkGUCPrefixReserved("scd2");
     scd2::lookup::install_inlining_hook();
+    scd2::admin::apply_captured_changes = scd2::jobs::apply_captured_changes;
     scd2::citus::install();
 }
 

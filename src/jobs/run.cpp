@@ -1,11 +1,15 @@
 // scd2_run(). Its stages: choose the tables, lock them all, take one snapshot and one run time, make each
 // table's call in a subtransaction, and record how each went. jobs/turn.h explains the attempts.
-#include "snapshot/run.h"
+#include "jobs/run.h"
+
+#include "capture/capture.h"
 #include "jobs/call.h"
 #include "jobs/coverage.h"
 #include "jobs/locks.h"
 #include "pg/result_rows.h"
 #include "pg/transaction.h"
+#include "runlog/positions.h"
+#include "snapshot/run.h"
 #include "table/extension.h"
 
 extern "C" {
@@ -37,6 +41,7 @@ struct Step {
     ErrorData *error = nullptr;
     std::optional<int64> run_id;
     runlog::Counts counts;
+    capture::CapturedTable *captured = nullptr;
 
     bool is_due() const { return !skipped && !error; }
     // Whether its call, once made, could be made again at no loss.
@@ -49,17 +54,23 @@ public:
         : request_(request), job_(job), turn_(turn) {}
 
     // False if it had to give way.
-    bool run(pg::ResultRows &result) {
+    bool run(pg::ResultRows *result) {
         choose_tables();
+        if (const char *publication = coverage_.publication_of(job_))
+            capture_.emplace(job_, publication, request_.dry_run);
         if (!lock_all())
             return false;
+        for (Step &step : steps_)
+            if (step.is_due() && step.table->definition->publication)
+                step.captured = capture_->watch(step.table->source, step.table->history);
         bool finished = false;
         pg::with_new_snapshot([&] { finished = call_all(GetCurrentTimestamp()); });
         if (!finished)
             return false;
         record();
         for (const Step &step : steps_)
-            add_row(step, result);
+            if (result)
+                add_row(step, *result);
         return true;
     }
 
@@ -85,6 +96,7 @@ private:
     TimestampTz started_at_ = GetCurrentTimestamp();
     Coverage coverage_;
     pg::Vec<Step> steps_;
+    std::optional<capture::Capture> capture_;
 };
 
 void Attempt::choose_tables() {
@@ -146,6 +158,10 @@ bool Attempt::rehearse(Step &step) {
 }
 
 bool Attempt::call_all(TimestampTz clock) {
+    if (capture_) {
+        show_activity(psprintf("job %s, reading the log", job_));
+        capture_->read(clock);
+    }
     for (int i = 0; i < steps_.size(); i++) {
         // A later table's failure may take this one's call back.
         while (steps_[i].is_due() && !steps_[i].done)
@@ -206,7 +222,7 @@ bool Attempt::call(Step &step, TimestampTz clock) {
             CommandCounterIncrement();
             PushCopiedSnapshot(shared);
             UpdateActiveSnapshotCommandId();
-            step.run_id = run.finish(clock);
+            step.run_id = step.captured ? capture_->finish(*step.captured, run, clock) : run.finish(clock);
             PopActiveSnapshot();
             step.counts = run.record.counts;
             step.history = run.plan().history().relid;
@@ -229,6 +245,7 @@ void Attempt::fail(Step &step, ErrorData *error) const {
 }
 
 void Attempt::record() {
+    pg::Vec<Oid> failed;
     for (Step &step : steps_) {
         TrackedTable &table = *step.table;
         if (const ErrorData *error = step.error) {
@@ -238,6 +255,7 @@ void Attempt::record() {
                     error->hint ? errhint("%s", error->hint) : 0);
             if (!request_.dry_run)
                 table.failed_run = step.run_id = runlog::record_failure(table, started_at_, describe(*error));
+            failed.push(table.history);
             table.changed = true;
         } else if (step.done &&
                    (table.history != step.history || table.call_hash != step.call_hash || table.failed_run)) {
@@ -253,6 +271,8 @@ void Attempt::record() {
             table.changed = true;
         }
     }
+    if (capture_)
+        capture_->save(failed, !request_.target);
     if (!request_.dry_run)
         coverage_.save();
 }
@@ -292,7 +312,33 @@ Request read_request(const pg::NamedArguments &arguments) {
             .aborts = on_error && pg::parse_word(on_error, {"continue", "abort"}, "on_error") == 1};
 }
 
+void run_job(const Request &request, pg::ResultRows *result) {
+    if (!request.dry_run) {
+        PreventCommandIfReadOnly("scd2_run()");
+        pg::with_spi([&] {
+            const char *job = job_of(request);
+            if (const char *publication = Coverage().publication_of(job))
+                capture::prepare(job, publication);
+        });
+    }
+    Turn turn;
+    turn.persist([&] {
+        const char *job = job_of(request);
+        return (request.dry_run || turn.take(lock_of_job(job))) && Attempt(request, job, turn).run(result);
+    });
+}
+
 } // namespace
+
+void apply_captured_changes(Oid history) {
+    for (const runlog::Capturer &capturer : runlog::capturers_of(history)) {
+        auto run = [&] {
+            run_job({.job = capturer.job, .target = name_of(history), .aborts = true}, nullptr);
+        };
+        capturer.role == GetUserId() ? run() : pg::as_role(capturer.role, run);
+    }
+}
+
 } // namespace scd2::jobs
 
 SQL_FUNCTION(scd2_run) {
@@ -301,12 +347,6 @@ SQL_FUNCTION(scd2_run) {
     table::Extension::current();
     pg::ResultRows result(fcinfo);
     const Request request = read_request(pg::NamedArguments::of(fcinfo));
-    if (!request.dry_run)
-        PreventCommandIfReadOnly("scd2_run()");
-    Turn turn;
-    turn.persist([&] {
-        const char *job = job_of(request);
-        return (request.dry_run || turn.take(lock_of_job(job))) && Attempt(request, job, turn).run(result);
-    });
+    run_job(request, &result);
     return 0;
 }

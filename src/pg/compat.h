@@ -6,8 +6,10 @@
 extern "C" {
 #include "access/genam.h"
 #include "access/tableam.h"
+#include "access/xlogreader.h"
 #include "catalog/pg_namespace.h"
 #include "nodes/nodeFuncs.h"
+#include "replication/slot.h"
 #include "storage/bufmgr.h"
 #include "storage/lock.h"
 #include "utils/acl.h"
@@ -169,6 +171,32 @@ inline bool holds_lock(const LOCKTAG &tag, LOCKMODE mode) {
     return LockHeldByMe(&tag, mode, false);
 #else
     return LockHeldByMe(&tag, mode);
+#endif
+}
+
+// Raises 55006 if another session has the replication slot.
+inline void acquire_slot(const char *name) {
+#if PG_VERSION_NUM >= 180000
+    ReplicationSlotAcquire(name, true, true);
+#else
+    ReplicationSlotAcquire(name, true);
+#endif
+}
+
+// Of the first block that a record of the log changes.
+inline Oid file_number(const XLogReaderState *record) {
+#if PG_VERSION_NUM >= 160000
+    return XLogRecGetBlock(record, 0)->rlocator.relNumber;
+#else
+    return XLogRecGetBlock(record, 0)->rnode.relNode;
+#endif
+}
+
+inline bool is_invalidated(const ReplicationSlotPersistentData &slot) {
+#if PG_VERSION_NUM >= 160000
+    return slot.invalidated != RS_INVAL_NONE;
+#else
+    return slot.restart_lsn == InvalidXLogRecPtr;
 #endif
 }
 
