@@ -9,6 +9,7 @@ extern "C" {
 #include "access/xlog.h"
 #include "common/hashfn.h"
 #include "pgstat.h"
+#include "storage/latch.h"
 #include "storage/sinval.h"
 #include "storage/standby.h"
 #include "utils/snapmgr.h"

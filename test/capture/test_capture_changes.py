@@ -182,8 +182,13 @@ def test_a_large_value_that_is_gone_is_not_made_up(conn):
     assert last_run(conn)[1] == ["capture_gap"]
 
 
-def test_generated_columns_are_computed(conn):
-    start(conn, f"{SHOP} ALTER TABLE shop.t ADD g text GENERATED ALWAYS AS (v || length(big)) STORED")
+@pytest.mark.parametrize(
+    "kind", ["STORED", "VIRTUAL", "STORED; ALTER PUBLICATION shop SET (publish_generated_columns = stored)"]
+)
+def test_generated_columns_are_computed(conn, kind):
+    if kind != "STORED" and conn.info.server_version < 180000:
+        pytest.skip("it came with PostgreSQL 18")
+    start(conn, f"{SHOP} ALTER TABLE shop.t ADD g text GENERATED ALWAYS AS (v || length(big)) {kind}")
     commit(conn, "UPDATE shop.t SET v = 'b'", "UPDATE shop.t SET big = 'z' WHERE id = 1")
     run(conn)
     assert last_run(conn) == ("capture", [])
