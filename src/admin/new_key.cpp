@@ -139,7 +139,8 @@ table::Key parse_stored_key(const table::History &history, const char *list) {
                       error.sqlerrcode = ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE;
                       error.detail = std::exchange(error.hint, pstrdup(fill_hint));
                   });
-    for (const pg::Column &column : columns_new_to(key, history.key()))
+    const pg::Columns added = columns_new_to(key, history.key());
+    for (const pg::Column &column : added)
         if (has_rows && !table::has_values(history.sql, column.name))
             ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
                     errmsg("key column \"%s\" is NULL throughout %s", column.name, history.sql),
