@@ -78,7 +78,9 @@ def write_one_transaction(conn, rng):
         name = f"'{rng.getrandbits(64)}'"
         conn.execute(f"PREPARE TRANSACTION {name}")
         end += f" PREPARED {name}"
-    conn.execute(end)
+    # finish_prepared() may have been quicker.
+    with suppress(psycopg.errors.UndefinedObject):
+        conn.execute(end)
 
 
 @contextmanager
