@@ -32,7 +32,7 @@ void decide(const Plan &plan, Candidates &candidates, store::Edits &edits, Outco
         deletions->next_key();
         const std::optional<Time> time = pg::number_in(row[fields.updated_at]);
         if (time && pg::is_true(row[fields.deleted]) && outcome.undo)
-            deletions->remember(row, outcome.undo->events);
+            deletions->recall(row, &outcome.undo->events);
         return time && (deletions->last() > time || deletions->compare_at_its_time(row) < 0);
     };
     auto decide_next_key = [&] {

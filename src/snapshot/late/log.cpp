@@ -63,12 +63,20 @@ private:
         });
     }
 
+    // The finder passes on a remembered event if the source has it twice. Such a winner comes without its
+    // row.
     Winner next_event(Winners &winners) {
-        return winners.next([&](pg::Values row) { return decider_.holds(row); },
-                            [&](pg::Values row) {
-                                if (outcome_.undo && time_of(row) > plan_.events.forgotten_until)
-                                    remembered_.remember(row, outcome_.undo->events);
-                            });
+        bool delivered = false;
+        Winner event =
+            winners.next([&](pg::Values row) { return decider_.holds(row); },
+                         [&](pg::Values row) {
+                             const bool keeps = outcome_.undo && time_of(row) > plan_.events.forgotten_until;
+                             delivered = remembered_.recall(row, keeps ? &outcome_.undo->events : nullptr);
+                             outcome_.counts.unchanged += delivered;
+                         });
+        if (delivered)
+            event.row = {};
+        return event;
     }
 
     void decide_key(Winners &winners) {
@@ -87,12 +95,14 @@ private:
             splice.emplace(plan_, fields_, comparer_, remembered_, versions, rewrites_);
             while (more && splice->is_late(time_of(winners.peek()))) {
                 Winner event = next_event(winners);
+                more = event.more;
+                if (!event.row)
+                    continue;
                 event.row = winners.copy();
                 if (!splice->is_inherited(time_of(event.row)) &&
                     remembered_.compare_at_its_time(event.row) > 0)
                     winners.check(event);
                 splice->add(event);
-                more = event.more;
             }
             Past past;
             if (const std::optional<store::Settled> held = splice->finish(outcome_.counts, past))
@@ -105,6 +115,8 @@ private:
             row_scratch_.use([&] {
                 const Winner event = next_event(winners);
                 more = event.more;
+                if (!event.row)
+                    return;
                 outcome_.impact.unknown_rows += unknown ? event.competitors : 0;
                 if (remembered_.compare_at_its_time(event.row) <= 0 ||
                     (splice && splice->was_dated_otherwise(time_of(event.row)))) {

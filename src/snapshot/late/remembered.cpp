@@ -95,15 +95,17 @@ int Remembered::compare_at_its_time(pg::Values row) {
     return order;
 }
 
-void Remembered::remember(pg::Values row, runlog::Parts &events) {
+bool Remembered::recall(pg::Values row, runlog::Parts *events) {
     const runlog::Entry event =
         names_(row, DatumGetInt64(row.datums[fields_.updated_at]), row.from(fields_.rank + 1));
     const std::array name{event.key, static_cast<uint64>(event.time),
                           XXH3_64bits(event.body.data(), event.body.size())};
+    if (std::ranges::count(at(event.time), event.body, &runlog::Entry::body) > 0)
+        return true;
     // Copies of a row come one after the other.
-    if (std::exchange(last_added_, name) != name &&
-        std::ranges::count(at(event.time), event.body, &runlog::Entry::body) == 0)
-        events.add(event);
+    if (events && std::exchange(last_added_, name) != name)
+        events->add(event);
+    return false;
 }
 
 } // namespace scd2::snapshot

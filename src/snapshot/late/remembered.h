@@ -24,8 +24,8 @@ public:
     int compare_at_its_time(pg::Values row);
     int compare_order(pg::Values row, pg::Values order_by) const;
 
-    // Adds the row's event to `events`, unless it is there.
-    void remember(pg::Values row, runlog::Parts &events);
+    // Returns whether an earlier run had the row's event. If not, adds it to `events`, unless that is null.
+    bool recall(pg::Values row, runlog::Parts *events);
 
 private:
     std::span<const runlog::Entry> at(Time time) const {
