@@ -58,9 +58,13 @@ include $(PGXS)
 # Another server or other flags rebuild everything.
 BUILD_SETTINGS = $(VERSION) $(CXX) $(CXXFLAGS) $(CPPFLAGS)
 $(shlib): build/settings
-$(OBJS): $(OBJDIR)/%.o: src/%.cpp $(OBJDIR)/settings
+$(OBJS): $(OBJDIR)/%.o: src/%.cpp $(OBJDIR)/common.h.gch
 	@mkdir -p $(@D)
-	$(CXX) $(CXXFLAGS) $(CPPFLAGS) -c $< -o $@
+	$(CXX) $(CXXFLAGS) $(CPPFLAGS) -include $(OBJDIR)/common.h -c $< -o $@
+# Parsing the standard and the server's headers would otherwise be half of the build.
+$(OBJDIR)/common.h.gch: src/pg/server.h $(OBJDIR)/settings
+	@echo '#include "pg/server.h"' >$(OBJDIR)/common.h
+	$(CXX) $(CXXFLAGS) $(CPPFLAGS) -x c++-header $(OBJDIR)/common.h -o $@
 build/settings $(OBJDIR)/settings: FORCE
 	@mkdir -p $(@D)
 	@echo '$(BUILD_SETTINGS)' | cmp -s - $@ || echo '$(BUILD_SETTINGS)' >$@

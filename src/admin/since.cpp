@@ -74,9 +74,9 @@ public:
 private:
     // Returns whether the id is a removed one that has not been dealt with.
     bool answer(NullableDatum id) {
-        const auto found = std::ranges::equal_range(ids_.removed, id.isnull ? "" : pg::view_of(id.value), {},
-                                                    [](const char *text) { return std::string_view(text); });
-        return !found.empty() && !std::exchange(answered_[found.begin() - ids_.removed.begin()], true);
+        const auto found = pg::equal_span(ids_.removed, id.isnull ? "" : pg::view_of(id.value),
+                                          [](const char *text) { return std::string_view(text); });
+        return !found.empty() && !std::exchange(answered_[found.data() - ids_.removed.begin()], true);
     }
 
     void clear() { std::fill_n(row_.nulls, type_->natts, true); }

@@ -96,7 +96,9 @@ private:
     }
 
     void plan_key(std::span<Version> versions) {
-        const std::span<Version> kept = std::ranges::partition(versions, &Version::is_stored);
+        const std::span<Version> kept(
+            std::partition(versions.begin(), versions.end(), std::mem_fn(&Version::is_stored)),
+            versions.end());
         const std::span<Version> stored(versions.begin(), kept.begin());
         pg::Vec<uint64> hashes;
         for (const Version &version : versions)

@@ -61,7 +61,7 @@ TimestampTz Router::last_time_of(const Position &position) const {
 }
 
 std::span<Router::Route> Router::Routes::of(Oid relid) const {
-    const auto found = std::ranges::equal_range(all_, relid, {}, &Route::relid);
+    const auto found = pg::equal_span(all_, relid, &Route::relid);
     return {found.begin(), found.end()};
 }
 

@@ -74,6 +74,13 @@ private:
     int capacity_ = 0;
 };
 
+// The items of a sorted range that have this value. Clang 14 cannot compile std::ranges::equal_range().
+template <class Range, class Value, class Projection>
+auto equal_span(const Range &range, const Value &value, Projection projection) {
+    return std::span(std::ranges::lower_bound(range, value, {}, projection),
+                     std::ranges::upper_bound(range, value, {}, projection));
+}
+
 // A context for what is needed only while one row is handled.
 class Scratch {
 public:

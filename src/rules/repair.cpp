@@ -42,8 +42,8 @@ size_t find_rest(Mend &mend, std::span<Mend *> placed) {
 void repair(std::span<Mend *> versions, bool null_key, std::span<Mend *> room) {
     for (Mend *mend : versions)
         examine(*mend, null_key);
-    std::span sound(versions.begin(),
-                    std::ranges::partition(versions, [](Mend *mend) { return !mend->removal; }).begin());
+    std::span sound(versions.begin(), std::partition(versions.begin(), versions.end(),
+                                                     [](Mend *mend) { return !mend->removal; }));
     std::ranges::sort(sound, precedes);
     // The key is live, so its newest open version must stay open even if a closed one starts later.
     Time current_start = minus_infinity;

@@ -52,7 +52,8 @@ WrittenIds WrittenIds::after(const table::History &history, int64 run_id) {
     std::ranges::sort(ids.hashes);
     auto view = [](const char *id) { return std::string_view(id); };
     std::ranges::sort(ids.removed, {}, view);
-    for (size_t copies = std::ranges::unique(ids.removed, {}, view).size(); copies > 0; copies--)
+    for (const char **end = std::unique(ids.removed.begin(), ids.removed.end(), pg::same);
+         ids.removed.end() != end;)
         ids.removed.pop();
     return ids;
 }

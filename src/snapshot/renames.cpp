@@ -69,7 +69,7 @@ pg::Vec<Sample> take_sample(const Target &target, const Source &source, const pg
         target, pg::names_of(target.key.columns), removed,
         psprintf("%s WHERE %s AND NOT %s", history.sql, history.is_open_sql(), history.is_tombstone_sql()),
         [&](uint64 key, std::span<const uint64> values) {
-            for (Sample &sample : std::ranges::equal_range(samples, key, {}, &Sample::key))
+            for (Sample &sample : pg::equal_span(samples, key, &Sample::key))
                 if (!sample.stored)
                     sample.stored = copy(values);
         });

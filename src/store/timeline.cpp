@@ -124,8 +124,7 @@ int Timeline::number_with_id(NullableDatum id) const {
                 by_id_.push({hash_of(stored_[row]->id.value), row});
         std::ranges::sort(by_id_);
     }
-    const auto found =
-        std::ranges::equal_range(by_id_, hash_of(id.value), {}, &std::pair<uint64, int>::first);
+    const auto found = pg::equal_span(by_id_, hash_of(id.value), &std::pair<uint64, int>::first);
     return found.empty() ? -1 : found[0].second;
 }
 
@@ -137,11 +136,11 @@ const Version *Timeline::with_id(NullableDatum id) const {
 // An added version takes the row with its id, or without an id the one with its start, so that this is
 // updated in place.
 const Version *Timeline::take_row_for(const Version &added) {
-    const auto there = std::ranges::equal_range(stored_, added.period.start, {},
-                                                [](const Version *version) { return version->period.start; });
+    const auto there = pg::equal_span(stored_, added.period.start,
+                                      [](const Version *version) { return version->period.start; });
     const int row = !added.id.isnull ? number_with_id(added.id)
                     : there.empty()  ? -1
-                                     : there.begin() - stored_.begin();
+                                     : there.data() - stored_.begin();
     return row < 0 || std::exchange(taken_[row], true) ? nullptr : stored_[row];
 }
 
@@ -184,7 +183,7 @@ void Timeline::settle(const Same *same, bool later_wins) {
 }
 
 bool Timeline::changed_at(Time time) const {
-    const auto there = std::ranges::equal_range(boundaries_, time, {}, &Boundary::at);
+    const auto there = pg::equal_span(boundaries_, time, &Boundary::at);
     return std::ranges::any_of(there,
                                [](const Boundary &boundary) { return boundary.added == boundary.is_kept(); });
 }

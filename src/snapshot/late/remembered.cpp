@@ -35,7 +35,7 @@ void Remembered::load(Candidates &candidates) {
         if (!filter.may_hold(event.key))
             return;
         CHECK_FOR_INTERRUPTS();
-        for (const Wanted &key : std::ranges::equal_range(keys, event.key, {}, &Wanted::hash))
+        for (const Wanted &key : pg::equal_span(keys, event.key, &Wanted::hash))
             if (event.time >= key.since) {
                 const pg::Values row = sorted_.blank();
                 row.set(0, pg::nullable(key.number));

@@ -29,7 +29,7 @@ public:
 
 private:
     std::span<const runlog::Entry> at(Time time) const {
-        return std::ranges::equal_range(known_, time, {}, &runlog::Entry::time);
+        return pg::equal_span(known_, time, &runlog::Entry::time);
     }
     void load(Candidates &candidates);
 

@@ -9,6 +9,7 @@ from hypothesis.stateful import precondition, rule
 
 from model import choices
 from model.machine import SCHEMA, step
+from model.reference import Events
 from model.steps.source_edits import SourceEdits
 
 
@@ -89,6 +90,8 @@ class StorageChanges(SourceEdits):
         self.tally["restores"] += 1
         if tables != "src*":
             # The runs since the dump are gone, so they cannot hold as_of back.
-            self.history = replace(self.history, written_at=None, observed_at=None)
+            self.history = replace(
+                self.history, written_at=None, observed_at=None, pruned_until=None, events=Events()
+            )
         self.reread_history()
         self.scheduled_run()
