@@ -9,8 +9,11 @@
 #include "store/timeline.h"
 
 extern "C" {
+#include "access/relation.h"
 #include "nodes/makefuncs.h"
+#include "optimizer/optimizer.h"
 #include "parser/parse_coerce.h"
+#include "rewrite/rewriteHandler.h"
 }
 
 namespace scd2::admin {
@@ -108,6 +111,24 @@ Period read_portion(const Call &call, const table::History &history, const runlo
     return portion;
 }
 
+// The pieces of a version copy all of it, except what the table makes anew for each row, such as a surrogate
+// key.
+pg::Columns copied_columns(const table::History &history, const table::Key &key,
+                           const runlog::Memory &memory) {
+    Relation relation = relation_open(history.relid, NoLock);
+    pg::Columns columns;
+    for (const pg::Column &column : history.columns()) {
+        const AttrNumber number = get_attnum(history.relid, column.name);
+        const auto *attribute = TupleDescAttr(RelationGetDescr(relation), number - 1);
+        const bool made_anew =
+            attribute->attidentity || contain_volatile_functions(build_column_default(relation, number));
+        if (!attribute->attgenerated && (!made_anew || pg::contains(memory.source_columns, column.name)))
+            columns.push(column);
+    }
+    relation_close(relation, NoLock);
+    return key.inputs(columns);
+}
+
 const char *overlaps_sql(const table::History &history, const Period &portion) {
     return pg::fill("{start} OPERATOR(pg_catalog.<) {until} AND ({open} OR {end} OPERATOR(pg_catalog.>) "
                     "{since}) AND NOT {tombstone}",
@@ -132,14 +153,14 @@ void correct(Call &call) {
     LoggedCall logged("correct", history, call);
     const Period portion = read_portion(call, history, logged.memory);
     const table::Key key = history.key();
-    store::Shape shape = store::Shape::whole(history, {});
+    store::Shape shape = store::Shape::whole(history, copied_columns(history, key, logged.memory));
     shape.supplied = shape.inserted;
     store::Edits edits = call.edits(history, key, shape, store::Edits::Shards::unlocked);
     Matches matches(edits, condition);
     const Assignments assignments(set, edits, matches.alias());
     for (int i = shape.inserted; i < shape.columns.size(); i++)
         if (assignments.sql()[i])
-            refuse(psprintf("column \"%s\" has a default, and cannot be set", shape.columns[i].name),
+            refuse(psprintf("column \"%s\" is filled by the table, and cannot be set", shape.columns[i].name),
                    "Use UPDATE for the table's own columns.");
 
     const auto equalities = shape.columns.map([](const pg::Column &column) { return pg::Equality(column); });

@@ -71,8 +71,11 @@ const char *as_table_sql(const table::History &history, const char *from, const 
     return psprintf("(SELECT %s FROM %s)", pg::join(list), from);
 }
 
-void match_kept_versions(const table::History &history, Matches &matches) {
-    pg::Columns columns = history.columns();
+void match_kept_versions(const table::History &history, const table::Key &key, Matches &matches) {
+    pg::Columns columns;
+    for (const pg::Column &column : key.inputs(matches.columns_used()))
+        if (!history.layout.meta.contains(column.name))
+            columns.push(column);
     const int count = columns.size();
     exec::Spool kept(columns, store::list_kilobytes());
     runlog::each_kept_version(history, columns, 0, PG_INT64_MAX, [&](const runlog::KeptVersion &each) {
@@ -84,6 +87,22 @@ void match_kept_versions(const table::History &history, Matches &matches) {
     if (kept.size() > 0)
         matches.add(as_table_sql(history, "scd2_kept_versions", columns), "true");
     kept.end();
+}
+
+// A kept version may spell its key otherwise than any stored one.
+void add_kept_spellings(const table::History &history, const table::Key &key, pg::Vec<uint64> &hashes) {
+    const runlog::EventKeyHash event_hash_of(key.values());
+    table::KeyReader key_of(key, key.inputs());
+    pg::Vec<uint64> more;
+    std::ranges::sort(hashes);
+    runlog::each_kept_version(history, key.inputs(), 0, PG_INT64_MAX, [&](const runlog::KeptVersion &kept) {
+        exec::Row row;
+        row.point_at(kept.version.values.datums, kept.version.values.nulls);
+        if (std::ranges::binary_search(hashes, event_hash_of(key_of(row))))
+            more.push(kept.entry.key);
+    });
+    hashes.append(more);
+    std::ranges::sort(hashes);
 }
 
 void erase_from_copy(const Copy &copy, const table::History &history, const table::Key &key,
@@ -147,6 +166,9 @@ void erase(Call &call) {
     const runlog::LastingHash hash_of(key.values());
     const runlog::EventKeyHash event_hash_of(key.values());
     auto erase_key = [&](const pg::Vec<Version> &matched, const pg::Vec<Version> &stored) {
+        // An old copy alone does not condemn a key that is still there.
+        if (!stored.empty() && std::ranges::none_of(matched, &Version::is_stored))
+            return;
         pg::Values(keys.blank()).assign(matched[0].key, key.size());
         keys.add(keys.blank());
         hashes.push(event_hash_of(matched[0].key));
@@ -164,14 +186,14 @@ void erase(Call &call) {
     };
     pg::with_new_snapshot([&] {
         matches.add(history.sql, "true");
-        match_kept_versions(history, matches);
+        match_kept_versions(history, key, matches);
         for (const Copy &copy : copies)
             matches.add(as_table_sql(history, pg::relation_sql(copy.relid), copy.columns), "true");
         history.check_unaltered();
         matches.each_key(erase_key);
         pg::Progress progress(history.sql);
         store::apply(edits, progress);
-        std::ranges::sort(hashes);
+        add_kept_spellings(history, key, hashes);
         if (!hashes.empty())
             runlog::erase_kept(
                 history, [&](uint64 hash) { return std::ranges::binary_search(hashes, hash); }, columns);

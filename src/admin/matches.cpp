@@ -7,7 +7,7 @@ namespace scd2::admin {
 
 Matches::Matches(const store::Edits &edits, const char *condition)
     : edits_(edits), alias_(get_rel_name(edits.history.relid)),
-      condition_(pg::parse_predicate(condition, edits.history.all_columns, alias_, "condition").sql),
+      condition_(pg::parse_predicate(condition, edits.history.all_columns, alias_, "condition")),
       matches_(edits.key.sortable(), edits.shape.columns, store::sort_kilobytes()) {}
 
 void Matches::add(const char *from, const char *filter, const pg::Strings &values,
@@ -21,14 +21,16 @@ void Matches::add(const char *from, const char *filter, const pg::Strings &value
                                {{"list", pg::join(list)},
                                 {"from", from},
                                 {"alias", quote_identifier(alias_)},
-                                {"condition", condition_},
+                                {"condition", condition_.sql},
                                 {"filter", filter}});
     table::cluster().with_callers_settings(history, list_make1_oid(history.relid), NIL, [&] {
         pg::Select(table::cluster().callers_sql(sql)).stream([&](TupleTableSlot *slot) {
             slot_getallattrs(slot);
             exec::Row row;
             row.point_at(slot->tts_values, slot->tts_isnull);
-            const Version version = reader.read(row);
+            Version version = reader.read(row);
+            if (from == history.sql)
+                ItemPointerSet(&version.address.row, 0, FirstOffsetNumber);
             adjust(version.values);
             matches_.add(version);
         });

@@ -11,10 +11,15 @@ public:
     // The condition is over all of the table's columns. Versions have the columns of the edits.
     Matches(const store::Edits &edits, const char *condition);
 
+    // Those that the condition uses.
+    pg::Columns columns_used() const {
+        return condition_.columns_used().map([&](int i) { return edits_.history.all_columns[i]; });
+    }
     // Its name for the table.
     const char *alias() const { return alias_; }
     // Adds the rows of `from`, which has the table's columns, that also meet `filter`. `values` is SQL for
     // each of the edits' columns, and null for one that is taken as it is. `adjust` may then change them.
+    // Only a match from the table itself is_stored().
     void add(const char *from, const char *filter, const pg::Strings &values = {},
              pg::Callback<void(pg::Values)> adjust = keep);
 
@@ -27,7 +32,7 @@ private:
 
     const store::Edits &edits_;
     const char *alias_;
-    const char *condition_;
+    pg::Expression condition_;
     store::VersionSort matches_;
 };
 

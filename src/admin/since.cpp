@@ -41,13 +41,14 @@ public:
     }
 
     // With the values that were kept for an undo, or else with the id alone.
-    void add_removed(int64 run_id) {
+    void add_removed(int64 run_id, Timestamp pruned_until) {
         const pg::Columns columns = history_.columns();
         if (!ids_.removed.empty())
             runlog::each_kept_version(
                 history_, columns, run_id + 1, PG_INT64_MAX, [&](const runlog::KeptVersion &kept) {
                     const Version &version = kept.version;
-                    if (kept.entry.flag == runlog::removed_gap || !answer(version.id))
+                    if (kept.entry.flag == runlog::removed_gap || version.period.start < pruned_until ||
+                        !answer(version.id))
                         return;
                     clear();
                     for (int i = 0; i < columns.size(); i++)
@@ -105,7 +106,7 @@ void since(Oid row_type, std::optional<int64> run_id, pg::ResultRows &result) {
                 errmsg("%s is not the row type of a history table", format_type_be(row_type)),
                 errhint("Name the table as in scd2_since(NULL::snapshots.orders, 7)."));
     table::lock_for_writing(relid, ACL_NO_RIGHTS);
-    const table::History history = table::History::describe(relid);
+    table::History history = table::History::describe(relid);
     check_may_read_all(history);
     check_adopted(history);
     const runlog::WrittenIds ids =
@@ -113,7 +114,8 @@ void since(Oid row_type, std::optional<int64> run_id, pg::ResultRows &result) {
     Since since(history, row_type, ids, result);
     if (ids.all || !ids.hashes.empty())
         since.add_stored();
-    since.add_removed(run_id.value_or(0));
+    since.add_removed(run_id.value_or(0),
+                      runlog::recall(history, false).pruned_until.value_or(rules::minus_infinity));
 }
 
 } // namespace

@@ -60,11 +60,23 @@ public:
     }
 
     void plan() {
+        store::KeySet event_keys(run_.boundaries);
         scan_.skim([&](pg::Values key, const Period &period, NullableDatum) {
             uint64 hash = run_.needs_keys() ? hash_of_(key) : 0;
-            if (run_.made(period.start, {&hash, 1}) || run_.made(period.end, {&hash, 1}))
+            if (run_.made(period.start, {&hash, 1}) || run_.made(period.end, {&hash, 1})) {
                 keys_.add(scan_.hash(key));
+                event_keys.add(event_hash_of_(key));
+            }
         });
+        if (!run_.backdated && !event_keys.empty())
+            runlog::each_event(
+                edits_.history, rules::minus_infinity,
+                [&](const runlog::Entry &event) {
+                    if (event.flag == runlog::log_event && event_keys.may_hold(event.key))
+                        later_events_.push({event.key, event.time});
+                },
+                run_.id);
+        std::ranges::sort(later_events_);
         auto add_kept = [&](store::VersionSort &versions) { sort_kept(versions); };
         const pg::Callback<void(store::VersionSort &)> more = add_kept;
         scan_.each_key({.keys = &keys_, .addresses = true, .columns = columns_, .more = &more},
@@ -105,11 +117,17 @@ private:
             hashes.push_once(hash_of_(version.key));
 
         store::Timeline timeline(stored, edits_);
+        check_not_pruned(timeline.first(), hashes);
+        pg::Vec<Timestamp> dropped;
         timeline.drop_if([&](Timestamp time, Kind kind) {
             const bool made = run_.made(time, hashes);
             found += made;
-            return made && (kinds_.empty() || kinds_.contains(kind));
+            if (!made || (!kinds_.empty() && !kinds_.contains(kind)))
+                return false;
+            dropped.push(time);
+            return true;
         });
+        const bool repeats = repeat_later_events(versions[0].key, dropped, timeline);
         for (Version &boundary : kept)
             if (can_put_back(boundary, timeline, hashes))
                 put_back(boundary, timeline);
@@ -122,11 +140,36 @@ private:
         const store::Timeline::Same merges = same;
         // With nothing after it, the run's own record says all that it did, and equal neighbours were there
         // before.
-        const bool exactly = run_.backdated || (run_.is_last && run_.edited_past);
+        const bool exactly = run_.backdated || (run_.is_last && run_.edited_past && !repeats);
         // Where columns are overwritten or filled, the later row has the values that count.
         timeline.settle(exactly ? nullptr : &merges, run_.overwrites);
         timeline.write();
         tally += timeline.tally;
+    }
+
+    // Without the version that the run cut, its pieces would go and leave nothing.
+    void check_not_pruned(const Version *first, std::span<const uint64> hashes) const {
+        if (first && !run_.backdated && run_.made(first->period.start, hashes) &&
+            run_.first_edit(hashes) < std::min(first->period.start, pruned_until_))
+            ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+                    errmsg("cannot undo run " INT64_FORMAT ": a prune has removed what it changed of key %s",
+                           run_.id, edits_.key.describe(first->key)),
+                    errhint("Mend the versions with scd2_correct()."));
+    }
+
+    // A later run's event that only repeated what the run had written left no version. It needs one now.
+    bool repeat_later_events(pg::Values key, const pg::Vec<Timestamp> &dropped,
+                             store::Timeline &timeline) const {
+        bool any = false;
+        const uint64 hash = later_events_.empty() ? 0 : event_hash_of_(key);
+        for (Timestamp time : dropped)
+            if (const auto *next = std::ranges::upper_bound(later_events_, std::pair(hash, time));
+                next != later_events_.end() && next->first == hash &&
+                next->second < timeline.boundary_after(time)) {
+                timeline.repeat(next->second);
+                any = true;
+            }
+        return any;
     }
 
     bool can_put_back(const Version &boundary, const store::Timeline &timeline,
@@ -160,6 +203,8 @@ private:
     store::Scan scan_;
     const runlog::LastingHash hash_of_;
     store::KeySet keys_;
+    const runlog::EventKeyHash event_hash_of_{edits_.key.values()};
+    pg::Vec<std::pair<uint64, Timestamp>> later_events_; // sorted
     pg::Vec<std::pair<int, pg::Equality>> compared_;
     bool *was_kept_ = pg::allocate<bool>(columns_.size());
 };

@@ -15,7 +15,8 @@ struct Format {
     };
 
     Oid relid;
-    bool holds_rows; // unlike a partitioned table, which only lends its columns to the changes of its partitions
+    bool holds_rows; // unlike a partitioned table, which only lends its columns to the changes of its
+                     // partitions
     bool filtered;   // the publication left out some rows
     pg::Vec<Field> fields;
     bool used = false; // by a change of the backlog
@@ -29,7 +30,8 @@ struct Truncation {
 class Backlog {
 public:
     Backlog(const Position &position, int kilobytes)
-        : position(position), changes_({{"format", INT8OID}, {"time", INT8OID}, {"message", BYTEAOID}}, kilobytes) {}
+        : position(position),
+          changes_({{"format", INT8OID}, {"time", INT8OID}, {"message", BYTEAOID}}, kilobytes) {}
 
     void add(Format &format, TimestampTz time, const StringInfoData &message);
     void truncate(TimestampTz time) { truncations.push({changes_.size(), time}); }

@@ -27,9 +27,11 @@ SourceTable describe(const Plan &plan) {
     Relation table = relation_open(plan.source.relid, NoLock);
     SourceTable found{table->rd_rel->relowner, CreateTupleDescCopy(RelationGetDescr(table))};
     for (int i = 0; i < found.fields->natts; i++)
-        if (const auto *field = TupleDescAttr(RelationGetDescr(table), i); field->attgenerated && !field->attisdropped)
+        if (const auto *field = TupleDescAttr(RelationGetDescr(table), i);
+            field->attgenerated && !field->attisdropped)
             if (int column = pg::find_column(plan.columns, NameStr(field->attname)); column >= 0)
-                found.generations.push({column, reinterpret_cast<Expr *>(build_column_default(table, i + 1))});
+                found.generations.push(
+                    {column, reinterpret_cast<Expr *>(build_column_default(table, i + 1))});
     relation_close(table, NoLock);
     return found;
 }
@@ -60,7 +62,8 @@ const char *why_not_computable(const Plan &plan) {
     for (const auto &[column, tree] : table.generations)
         for (int field : fields_used(tree))
             if (column_of(plan, table.fields, field) < 0)
-                return psprintf("column \"%s\" is generated from one that is not stored", plan.columns[column].name);
+                return psprintf("column \"%s\" is generated from one that is not stored",
+                                plan.columns[column].name);
     if (auto *tree = reinterpret_cast<Node *>(deleted_when_of(plan));
         tree && (checkExprHasSubLink(tree) || contain_mutable_functions(tree)))
         return "deleted_when can change while the row does not";

@@ -1,8 +1,8 @@
 // Where the values come from that the log leaves out.
 //
-// An update omits each large value that it does not change. The row's previous change has it, or else the open
-// version. But a version need not hold the latest value of a column that is not tracked, so that is read from
-// the source, which still has it unless a later change of the backlog replaced it.
+// An update omits each large value that it does not change. The row's previous change has it, or else the
+// open version. But a version need not hold the latest value of a column that is not tracked, so that is read
+// from the source, which still has it unless a later change of the backlog replaced it.
 #pragma once
 
 #include "capture/changes.h"

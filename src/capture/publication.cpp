@@ -30,9 +30,10 @@ pg::Vec<Oid> entries_for(const Publication &publication, Oid relid) {
     tables.append(ancestors_of(relid));
     pg::Vec<Oid> entries;
     for (Oid table : tables)
-        for (Oid entry : {GetSysCacheOid2(PUBLICATIONRELMAP, Anum_pg_publication_rel_oid, table, publication.oid),
-                          GetSysCacheOid2(PUBLICATIONNAMESPACEMAP, Anum_pg_publication_namespace_oid,
-                                          get_rel_namespace(table), publication.oid)})
+        for (Oid entry :
+             {GetSysCacheOid2(PUBLICATIONRELMAP, Anum_pg_publication_rel_oid, table, publication.oid),
+              GetSysCacheOid2(PUBLICATIONNAMESPACEMAP, Anum_pg_publication_namespace_oid,
+                              get_rel_namespace(table), publication.oid)})
             if (OidIsValid(entry))
                 entries.push(entry);
     return entries;

@@ -1,4 +1,5 @@
-// Putting a backlog before the rules, key by key. Each transaction is to them a run at the time of its commit.
+// Putting a backlog before the rules, key by key. Each transaction is to them a run at the time of its
+// commit.
 #pragma once
 
 #include "capture/omissions.h"
@@ -13,6 +14,7 @@ struct Replayed {
 
 // Writes the versions, and adds to the outcome.
 Replayed replay(const snapshot::Plan &plan, snapshot::SourceRows &source, Backlog &backlog,
-                const Precedents &precedents, bool dry_run, snapshot::Outcome &outcome, pg::Progress &progress);
+                const Precedents &precedents, bool dry_run, snapshot::Outcome &outcome,
+                pg::Progress &progress);
 
 } // namespace scd2::capture

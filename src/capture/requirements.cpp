@@ -42,8 +42,9 @@ Finding in_options(const snapshot::Options &options, Oid source) {
                                                                              : nullptr;
     if (!option)
         return std::nullopt;
-    Obstacle obstacle = unmet(source, psprintf("%s does not apply to changes that are dated by their commits", option),
-                              "Leave that out, or track the table without a publication.");
+    Obstacle obstacle =
+        unmet(source, psprintf("%s does not apply to changes that are dated by their commits", option),
+              "Leave that out, or track the table without a publication.");
     obstacle.sqlstate = ERRCODE_INVALID_PARAMETER_VALUE;
     return obstacle;
 }
@@ -53,15 +54,19 @@ Finding in_publication(const Publication &publication, const snapshot::Plan &pla
     const char *name = quote_identifier(publication.name);
     const PublicationActions &actions = publication.pubactions;
     if (!actions.pubinsert || !actions.pubupdate || !actions.pubdelete || !actions.pubtruncate)
-        return unmet(source, psprintf("publication %s leaves out some kinds of change", name),
-                     psprintf("Run: ALTER PUBLICATION %s SET (publish = 'insert, update, delete, truncate');", name));
+        return unmet(
+            source, psprintf("publication %s leaves out some kinds of change", name),
+            psprintf("Run: ALTER PUBLICATION %s SET (publish = 'insert, update, delete, truncate');", name));
     if (const pg::Vec<Oid> ancestors = ancestors_of(source);
         publication.pubviaroot && !ancestors.empty() && publishes(publication, ancestors[0]))
-        return unmet(source, "its changes are published as those of its parent",
-                     psprintf("Track the parent, or run: ALTER PUBLICATION %s SET (publish_via_partition_root = false);",
-                              name));
+        return unmet(
+            source, "its changes are published as those of its parent",
+            psprintf(
+                "Track the parent, or run: ALTER PUBLICATION %s SET (publish_via_partition_root = false);",
+                name));
     for (Oid part : family_of(source))
-        if (filters_rows(publication, part) || std::ranges::any_of(plan.columns, [&](const pg::Column &column) {
+        if (filters_rows(publication, part) ||
+            std::ranges::any_of(plan.columns, [&](const pg::Column &column) {
                 return !lists_column(publication, part, column.name) &&
                        !get_attgenerated(source, get_attnum(source, column.name));
             }))
@@ -72,7 +77,8 @@ Finding in_publication(const Publication &publication, const snapshot::Plan &pla
     return std::nullopt;
 }
 
-// Within one statement, a deferrable constraint lets two rows have one key, and the log cannot tell them apart.
+// Within one statement, a deferrable constraint lets two rows have one key, and the log cannot tell them
+// apart.
 bool is_unique_at_all_times(Oid source, const pg::Columns &key) {
     Relation table = relation_open(source, AccessShareLock);
     const List *indexes = RelationGetIndexList(table);
@@ -106,7 +112,8 @@ bool logs_old_key(Oid leaf, const pg::Columns &key) {
     const Bitmapset *identity = full ? nullptr : RelationGetIdentityKeyBitmap(table);
     relation_close(table, AccessShareLock);
     return full || std::ranges::all_of(key, [&](const pg::Column &part) {
-               return bms_is_member(get_attnum(leaf, part.name) - FirstLowInvalidHeapAttributeNumber, identity);
+               return bms_is_member(get_attnum(leaf, part.name) - FirstLowInvalidHeapAttributeNumber,
+                                    identity);
            });
 }
 
@@ -115,15 +122,17 @@ Finding in_key(const snapshot::Plan &plan) {
     const char *table = pg::relation_sql(source);
     if (plan.key().plain_columns().size() < plan.key().size())
         return unsupported(source, "its key has an expression");
-    const pg::Columns key = plan.key().plain_columns().map([&](int column) { return plan.source.columns[column]; });
+    const pg::Columns key =
+        plan.key().plain_columns().map([&](int column) { return plan.source.columns[column]; });
     for (const pg::Column &part : key) {
         HeapTuple row = SearchSysCacheCopyAttName(source, part.name);
         const auto *column = reinterpret_cast<Form_pg_attribute>(GETSTRUCT(row));
         if (column->attgenerated)
             return unsupported(source, psprintf("key column \"%s\" is generated", part.name));
         if (!column->attnotnull)
-            return unmet(source, psprintf("key column \"%s\" can be NULL", part.name),
-                         psprintf("Run: ALTER TABLE %s ALTER %s SET NOT NULL;", table, quote_identifier(part.name)));
+            return unmet(
+                source, psprintf("key column \"%s\" can be NULL", part.name),
+                psprintf("Run: ALTER TABLE %s ALTER %s SET NOT NULL;", table, quote_identifier(part.name)));
     }
     if (!is_unique_at_all_times(source, key))
         return unmet(source, "no index keeps its key unique at all times",
@@ -147,12 +156,14 @@ Finding in_storage(const snapshot::Plan &plan) {
         if (get_rel_relkind(part) == RELKIND_FOREIGN_TABLE)
             return unsupported(source, psprintf("partition %s is a foreign table", name));
         if (get_rel_persistence(part) != RELPERSISTENCE_PERMANENT)
-            return unmet(source, psprintf("%s is unlogged", name), psprintf("Run: ALTER TABLE %s SET LOGGED;", name));
+            return unmet(source, psprintf("%s is unlogged", name),
+                         psprintf("Run: ALTER TABLE %s SET LOGGED;", name));
     }
     // A crash would empty it, and only a comparison would notice.
     for (Oid part : plan.target.exists() ? family_of(plan.history().relid) : pg::Vec<Oid>())
         if (const char *name = pg::relation_sql(part); get_rel_persistence(part) != RELPERSISTENCE_PERMANENT)
-            return unmet(source, psprintf("%s is unlogged", name), psprintf("Run: ALTER TABLE %s SET LOGGED;", name));
+            return unmet(source, psprintf("%s is unlogged", name),
+                         psprintf("Run: ALTER TABLE %s SET LOGGED;", name));
     return std::nullopt;
 }
 

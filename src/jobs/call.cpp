@@ -27,12 +27,14 @@ bool same(const ExcludedColumn &a, const ExcludedColumn &b) {
     return pg::same(a.excluded_as, b.excluded_as) && pg::same(a.name, b.name) && pg::same(a.origin, b.origin);
 }
 
-void warn_of_lifted(const TrackedTable &table, const pg::Vec<ExcludedColumn> &now, const pg::Columns &columns) {
+void warn_of_lifted(const TrackedTable &table, const pg::Vec<ExcludedColumn> &now,
+                    const pg::Columns &columns) {
     const pg::Strings names = now.map([](const ExcludedColumn &column) { return column.name; });
     for (const ExcludedColumn &before : table.excluded)
         if (!pg::contains(names, before.name) && pg::find_column(columns, before.name) >= 0)
-            ereport(WARNING, errmsg("column \"%s\" is no longer excluded from %s", before.name, table.target),
-                    errhint("A definition replaces the earlier one whole. Repeat exclude_cols to keep it out."));
+            ereport(
+                WARNING, errmsg("column \"%s\" is no longer excluded from %s", before.name, table.target),
+                errhint("A definition replaces the earlier one whole. Repeat exclude_cols to keep it out."));
 }
 
 } // namespace
@@ -67,7 +69,8 @@ void follow_excluded_columns(TrackedTable &table, Lost lost, MemoryContext lasti
         return;
     const snapshot::Source source = snapshot::open_whole_source(source_of(table));
     // A name that was spelled like a column must read the same once that column is renamed.
-    pg::Columns spellings = table.excluded.map([](const ExcludedColumn &known) { return pg::Column{known.excluded_as}; });
+    pg::Columns spellings =
+        table.excluded.map([](const ExcludedColumn &known) { return pg::Column{known.excluded_as}; });
     spellings.append(source.columns);
     const pg::Strings given = list ? snapshot::parse_excluded(list, spellings) : pg::Strings();
 

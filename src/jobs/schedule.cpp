@@ -81,7 +81,10 @@ void check_cron(const char *job, const char *schedule) {
 void check_cron_counts_seconds() {
     bool counts = false;
     pg::with_fixed_settings([&] {
-        counts = pg::run(R"(SELECT FROM pg_extension WHERE extname = 'pg_cron' AND extversion !~ '^1\.[0-4](\D|$)')").count > 0;
+        counts =
+            pg::run(
+                R"(SELECT FROM pg_extension WHERE extname = 'pg_cron' AND extversion !~ '^1\.[0-4](\D|$)')")
+                .count > 0;
     });
     if (!counts)
         snapshot::refuse_option("pg_cron before 1.5 cannot run a job more often than once a minute",
@@ -116,7 +119,7 @@ const char *schedule(const char *job, const Interval &every, bool cron) {
     if (cron) {
         check_cron(job, fields);
         if (std::string_view(fields).ends_with("seconds"))
- check_cron_counts_seconds();
+            check_cron_counts_seconds();
         const char *command = command_for(job);
         pg::with_fixed_settings([&] {
             pg::run("SELECT cron.schedule($1, $2, $3)", {cron_name(job), fields, command});

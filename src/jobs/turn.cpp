@@ -58,7 +58,8 @@ void Turn::persist(pg::Callback<bool()> attempt) {
         if (conflict && awaited_ && awaited_for_) {
             note_setback(awaited_for_).error = error;
             awaited_.reset();
-        } else if (constexpr const char *own = "the tables of scd2"; conflict && !awaited_ && !note_setback(own).error)
+        } else if (constexpr const char *own = "the tables of scd2";
+                   conflict && !awaited_ && !note_setback(own).error)
             pause_for(own);
         else {
             show_activity(nullptr);
@@ -105,7 +106,8 @@ void Turn::pause_for(const char *target) {
         return;
     MemoryContext context = MemoryContextSwitchTo(context_);
     setbacks.error = try_alone([&]() -> bool {
-        ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE), errmsg("what %s needs stayed locked for longer than lock_timeout", target));
+        ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
+                errmsg("what %s needs stayed locked for longer than lock_timeout", target));
     });
     MemoryContextSwitchTo(context);
 }

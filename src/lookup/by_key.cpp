@@ -195,8 +195,8 @@ const char *version_at_sql(const Table &target, const char *outputs, const char 
         {{"outputs", outputs},
          {"table", target.history.sql},
          {"matches_key", matches_key},
- // The planner does not know that IS NULL leaves a part only one value.
- {"key", pg::join(key_sql(target), " DESC, ")},
+         // The planner does not know that IS NULL leaves a part only one value.
+         {"key", pg::join(key_sql(target), " DESC, ")},
          {"start", target.history.meta_sql(table::Meta::valid_from, "t")},
          {"time", comparable_sql(target, time, table::Meta::valid_from)},
          {"limit", target.history.distribution ? "8" : "(SELECT 8)"},

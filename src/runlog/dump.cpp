@@ -37,7 +37,11 @@ void dump(pg::ResultRows &result) {
         SELECT 'kept', to_jsonb(k) - 'relid' - 'attnums' || CASE WHEN relid = target::oid THEN jsonb_build_object(
             'names', ARRAY(SELECT attname FROM unnest(attnums) WITH ORDINALITY AS c (attnum, n)
                            JOIN pg_attribute USING (attnum) WHERE attrelid = relid ORDER BY n)) ELSE jsonb_build_object() END
-        FROM {schema}.scd2_kept k JOIN shown USING (table_id))";
+        FROM {schema}.scd2_kept k JOIN shown USING (table_id)
+        -- A reader of the whole table may never have had the right to a column that was dropped since.
+        WHERE owned OR NOT EXISTS (SELECT FROM pg_attribute
+                                   WHERE attrelid = relid AND attnum = ANY (attnums) AND attisdropped)
+                       AND -1 <> ALL (coalesce(attnums, ARRAY[]::smallint[])))";
     stream_as_owner(psprintf(R"(
         WITH shown AS (
             SELECT t, t.table_id, c.oid::regclass AS target, $3 OR pg_has_role($2, c.relowner, 'USAGE') AS owned

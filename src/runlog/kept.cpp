@@ -162,14 +162,27 @@ void keep(const table::History &history, const char *kind, int64 run_id, Parts &
     });
 }
 
-void each_event(const table::History &history, Timestamp since, pg::Callback<void(const Entry &)> handler) {
-    stream_as_owner(
-        "SELECT data FROM {schema}.scd2_kept WHERE table_id = $1::uuid AND kind = 'events' AND latest >= $2",
-        {history.layout.id, since}, [&](TupleTableSlot *row) {
-            slot_getallattrs(row);
-            for (Unpacker in(pg::view_of(pg::get(row, 0).value)); in.has_more();)
-                handler(in.entry());
-        });
+static void each_entry(const char *statement, pg::Parameters parameters,
+                       pg::Callback<void(const Entry &)> handler) {
+    stream_as_owner(statement, parameters, [&](TupleTableSlot *row) {
+        slot_getallattrs(row);
+        for (Unpacker in(pg::view_of(pg::get(row, 0).value)); in.has_more();)
+            handler(in.entry());
+    });
+}
+
+void each_event(const table::History &history, Timestamp since, pg::Callback<void(const Entry &)> handler,
+                int64 after_run) {
+    each_entry(R"(
+        SELECT data FROM {schema}.scd2_kept WHERE table_id = $1::uuid AND kind = 'events' AND latest >= $2 AND run_id > $3)",
+               {history.layout.id, since, after_run}, handler);
+}
+
+void each_corrected(const table::History &history, pg::Callback<void(const Entry &)> handler) {
+    each_entry(R"(
+        SELECT data FROM {schema}.scd2_kept JOIN {schema}.scd2_run_log USING (table_id, run_id)
+        WHERE table_id = $1::uuid AND kind = 'edits' AND action = 'correct' AND in_effect)",
+               {history.layout.id}, handler);
 }
 
 void forget_events(const table::History &history) {

@@ -18,6 +18,9 @@ namespace scd2::runlog {
 // The flags of entries in `edits`. The body of the last three is a version.
 enum EditFlag : uint8 { touched_boundary, removed_gap, removed_version, removed_tombstone };
 
+// The flags of entries in `events`. Only the first kind holds a place on its key's timeline.
+enum EventFlag : uint8 { log_event, mistyped_event, deleting_row };
+
 // Writes such bodies. Values are text, so that they still read after their column has been widened.
 class VersionPacker {
 public:
@@ -50,7 +53,10 @@ void keep(const table::History &history, const char *kind, int64 run_id, Parts &
           const pg::Columns &columns = {});
 
 // Every remembered event from `since` on, and some earlier ones. The handler runs as the extension's owner.
-void each_event(const table::History &history, Timestamp since, pg::Callback<void(const Entry &)> handler);
+void each_event(const table::History &history, Timestamp since, pg::Callback<void(const Entry &)> handler,
+                int64 after_run = 0);
+// The same for the boundaries that corrections in effect have removed or touched.
+void each_corrected(const table::History &history, pg::Callback<void(const Entry &)> handler);
 void forget_events(const table::History &history);
 
 // The run times of the snapshots that are not undone, in order.

@@ -129,7 +129,7 @@ bool PastRun::made(Timestamp boundary, std::span<const uint64> key_hashes) const
 
 // A later edit has copied or cut the versions that it touched, and taking them back would leave those pieces
 // behind.
-void PastRun::check_not_built_on() const {
+void PastRun::check_not_built_on() {
     auto each_edit = [&](const char *runs, pg::Callback<void(int64, uint64, Timestamp)> handler) {
         const char *statement = psprintf(R"(
             SELECT run_id, data FROM {schema}.scd2_kept JOIN {schema}.scd2_run_log USING (table_id, run_id)
@@ -139,24 +139,31 @@ void PastRun::check_not_built_on() const {
             slot_getallattrs(row);
             for (Unpacker in(pg::view_of(pg::get(row, 1).value)); in.has_more();) {
                 const Entry edit = in.entry();
-                handler(DatumGetInt64(pg::get(row, 0).value), UndoRecord::mark(edit.key, edit.time),
-                        edit.time);
+                handler(DatumGetInt64(pg::get(row, 0).value), edit.key, edit.time);
             }
         });
     };
-    pg::Vec<uint64> touched;
-    each_edit("run_id = $2", [&](int64, uint64 mark, Timestamp) { touched.push(mark); });
-    std::ranges::sort(touched);
+    each_edit("run_id = $2", [&](int64, uint64 key, Timestamp time) { edits_.push({key, time}); });
+    std::ranges::sort(edits_);
     each_edit("run_id > $2 AND in_effect AND action IN ('snapshot', 'correct')",
-              [&](int64 later, uint64 mark, Timestamp time) {
-                  if (time == clock_time_ || std::ranges::binary_search(own_, mark) ||
-                      std::ranges::binary_search(touched, mark))
+              [&](int64 later, uint64 key, Timestamp time) {
+                  if (time == clock_time_ || std::ranges::binary_search(own_, UndoRecord::mark(key, time)) ||
+                      std::ranges::binary_search(edits_, std::pair(key, time)))
                       refuse(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
                              psprintf("cannot undo run " INT64_FORMAT ": run " INT64_FORMAT
                                       " has changed the same versions since",
                                       id, later),
                              "Undo that run first, or mend the versions with scd2_correct().");
               });
+}
+
+Timestamp PastRun::first_edit(std::span<const uint64> key_hashes) const {
+    Timestamp first = rules::infinity;
+    for (uint64 hash : key_hashes)
+        if (const auto edits = pg::equal_span(edits_, hash, &std::pair<uint64, Timestamp>::first);
+            !edits.empty())
+            first = std::min(first, edits.front().second);
+    return first;
 }
 
 void PastRun::mark_undone(int64 by_run) const {

@@ -14,6 +14,8 @@ public:
 
     // Whether the run put this boundary on a key's timeline. There is a hash for each spelling of the key.
     bool made(Timestamp boundary, std::span<const uint64> key_hashes) const;
+    // The earliest of the key's boundaries that it removed or touched, or infinity.
+    Timestamp first_edit(std::span<const uint64> key_hashes) const;
     // If not, any hash will do.
     bool needs_keys() const { return !own_.empty() || !simultaneous_.empty(); }
 
@@ -33,13 +35,14 @@ public:
 
 private:
     void load_marks();
-    void check_not_built_on() const;
+    void check_not_built_on();
 
     const char *table_id_;
     std::optional<Timestamp> clock_time_;
     // Sorted marks: the run's, and those of later runs that were given its run time as their as_of.
     std::span<uint64> own_;
     std::span<uint64> simultaneous_;
+    pg::Vec<std::pair<uint64, Timestamp>> edits_; // sorted
 };
 
 // Where each of a table's boundaries goes when its versions are retimed.

@@ -7,6 +7,7 @@
 extern "C" {
 #include "port/pg_bswap.h"
 #include "utils/date.h"
+#include "utils/numeric.h"
 #include "utils/uuid.h"
 }
 
@@ -25,7 +26,7 @@ uint64 hash_digits(int64 number, uint64 seed) {
 
 } // namespace
 
-LastingHash::LastingHash(const pg::Columns &key_parts) {
+LastingHash::LastingHash(const pg::Columns &key_parts, bool by_number) : by_number_(by_number) {
     for (const pg::Column &column : key_parts) {
         Oid output;
         bool varlena;
@@ -56,7 +57,10 @@ uint64 LastingHash::hash_part(Part &part, Datum value, uint64 seed) const {
         return XXH3_64bits_withSeed(DatumGetUUIDP(value)->data, UUID_LEN, seed);
     default:
         const char *text = nullptr;
-        fixed_text_([&] { text = OutputFunctionCall(&part.output, value); });
+        if (by_number_ && part.type == NUMERICOID)
+            text = numeric_normalize(DatumGetNumeric(value));
+        else
+            fixed_text_([&] { text = OutputFunctionCall(&part.output, value); });
         return XXH3_64bits_withSeed(text, strlen(text), seed);
     }
 }

@@ -17,7 +17,8 @@ constexpr int undo_days = 30;
 // A hash of a key that lasts: through a dump, to another machine, and when a column is widened.
 class LastingHash {
 public:
-    explicit LastingHash(const pg::Columns &key_parts);
+    // With `by_number`, 1.0 and 1.00 are the same.
+    explicit LastingHash(const pg::Columns &key_parts, bool by_number = false);
     uint64 operator()(pg::Values key) const;
 
 private:
@@ -28,6 +29,7 @@ private:
 
     uint64 hash_part(Part &part, Datum value, uint64 seed) const;
 
+    bool by_number_;
     pg::Vec<Part> parts_;
     table::FixedText fixed_text_;
 };
@@ -35,7 +37,12 @@ private:
 // Names a key among the remembered events. Unlike a LastingHash, it is the same for every spelling.
 class EventKeyHash {
 public:
-    explicit EventKeyHash(const pg::Columns &key_parts) : by_text_(key_parts), by_type_(key_parts) {}
+    explicit EventKeyHash(const pg::Columns &key_parts)
+        : by_text_(key_parts, true), by_type_(key_parts),
+          by_text_only_(!by_type_.tells_keys_apart() ||
+                        std::ranges::all_of(key_parts, [](const pg::Column &part) {
+                            return getBaseType(part.type) == NUMERICOID || pg::equal_means_identical(part);
+                        })) {}
 
     bool goes_by_text() const { return by_text_only_; }
     uint64 operator()(pg::Values key) const { return by_text_only_ ? by_text_(key) : by_type_(key); }
@@ -43,7 +50,7 @@ public:
 private:
     LastingHash by_text_;
     store::KeyHash by_type_;
-    bool by_text_only_ = by_type_.is_exact() || !by_type_.tells_keys_apart();
+    bool by_text_only_;
 };
 
 // The flags of entries in `ids`. A hash follows the first, and the id itself the second.

@@ -168,20 +168,25 @@ pg::Select describe(const char *text, Source &source) {
     return everything;
 }
 
-// A column that holds it is not stored, so it moves behind the others.
+// The column that holds it, alone or in an expression, is not stored.
 void add_extracted_at(Source &source, const char *text) {
+    const pg::Vec<int> used =
+        pg::parse_expression(text, source.columns, source.alias, "extracted_at", pg::Subqueries::allowed)
+            .columns_used();
     Selected &time = source.extracted_at.emplace(add_time(source, text, "extracted_at"));
-    if (time.position >= source.columns.size())
+    if (used.size() != 1)
         return;
-    auto move_to_end = [&](auto &list) {
-        std::rotate(&list[time.position], &list[time.position] + 1, list.end());
+    const char *sql = source.outputs[time.position];
+    auto remove = [&](auto &list) {
+        std::rotate(&list[used[0]], &list[used[0]] + 1, list.end());
+        list.pop();
     };
-    move_to_end(source.columns);
-    move_to_end(source.origins);
-    move_to_end(source.outputs);
-    source.columns.pop();
-    source.origins.pop();
+    remove(source.columns);
+    remove(source.origins);
+    remove(source.outputs);
     time.position = source.columns.size();
+    if (source.outputs.size() == time.position)
+        source.outputs.push(sql);
 }
 
 void exclude_columns(Source &source, const char *list) {

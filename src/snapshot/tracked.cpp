@@ -20,12 +20,19 @@ void guard_tracked_table(const Plan &plan, const Options &options, Guards &guard
     if (!tracker || tracker->call_hash == hash_of_call(plan, options))
         return;
     const char *table = plan.history().sql;
+    pg::Strings added;
+    for (const table::Fit &fit : plan.target.evolution.fits)
+        if (fit.added)
+            added.push(quote_identifier(fit.stored.name));
+    const char *adds = added.empty() ? ""
+                                     : psprintf(", and this call would store %s, which the job may exclude",
+                                                pg::join(added));
     if (tracker->role != GetUserId())
-        guards.trip(psprintf("a job of role %s tracks %s with another definition",
-                             quote_identifier(GetUserNameFromId(tracker->role, false)), table),
+        guards.trip(psprintf("a job of role %s tracks %s with another definition%s",
+                             quote_identifier(GetUserNameFromId(tracker->role, false)), table, adds),
                     "Have that role run its job, or untrack the table.");
     else if (!options.job)
-        guards.trip(psprintf("a job tracks %s with another definition", table),
+        guards.trip(psprintf("a job tracks %s with another definition%s", table, adds),
                     psprintf("To run it as it is tracked, do: SELECT * FROM scd2_run(target => %s);",
                              quote_literal_cstr(table)));
 }

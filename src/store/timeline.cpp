@@ -94,6 +94,18 @@ void Timeline::put_gap(Time time) {
     added_.push({time, Boundary::Kind::gap, -1, true});
 }
 
+void Timeline::repeat(Time time) {
+    const Boundary *found = in_force(time);
+    if (!found || found->kind == Boundary::Kind::gap)
+        return put_gap(time);
+    const Version &stored = rows_[found->row];
+    put({.period = {time},
+         .updated_at = time,
+         .tombstone = stored.tombstone,
+         .key = stored.key,
+         .values = stored.values});
+}
+
 // Of several that were put at one time, the last counts.
 void Timeline::merge_added() {
     pg::Vec<int> order;

@@ -53,6 +53,8 @@ public:
     // one's.
     void put(const Version &version);
     void put_gap(Time time);
+    // What is stored for this time starts anew then.
+    void repeat(Time time);
 
     // Merges and drops what the edit has made needless. Without `same`, all stays as it was given.
     void settle(const Same *same, bool later_wins = false);

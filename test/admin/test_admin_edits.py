@@ -4,7 +4,7 @@ import pytest
 
 from harness.database import call, rows, snapshot, value
 from support.admin import age_the_log, contents, new_role, refused, timeline
-from support.history import day, warnings_of
+from support.history import META, day, warnings_of
 
 
 @pytest.fixture
@@ -188,3 +188,49 @@ def test_what_an_erasure_refuses(conn, take, arguments):
     take(1, "(1, 'a')")
     with refused("42703" if "dbt_valid_to" in arguments else "22023"):
         call(conn, "scd2_erase", "snap", *arguments)
+
+
+def test_a_correction_copies_columns_that_have_defaults(conn):
+    conn.execute(f"""
+        CREATE TABLE src (id serial, v text DEFAULT 'new', n int); INSERT INTO src VALUES (7, 'paid', 1);
+        CREATE TABLE snap (LIKE src INCLUDING DEFAULTS, surrogate serial UNIQUE, {META})""")
+    snapshot(conn, "src", "snap", "id", as_of=day(1))
+    correct(conn, since=2, until=3, set="n = 2")
+    assert timeline(conn, "id, v, n") == ["7 paid 1 01-02", "7 paid 2 02-03", "7 paid 1 03-"]
+
+
+def test_a_kept_version_does_not_erase_a_key_that_is_still_there(conn, take):
+    take(1, "(1, 'closed'), (2, 'x'), (3, NULL)")
+    correct(conn, "id = 1", set="v = 'open'")
+    call(conn, "scd2_alter", "snap", first_valid_from="2020-01-01")
+    assert call(conn, "scd2_erase", "snap", "v IS NULL OR v = 'closed'")[0].keys == 1
+
+
+def test_an_erasure_finds_kept_versions_of_another_spelling_or_type(conn, take):
+    take(1, "(1.0, 'secret'), (2, '2')")
+    correct(conn, "id = 1", set="v = '1'")
+    conn.execute("ALTER TABLE snap ALTER id TYPE numeric(9, 2), ALTER v TYPE int USING v::int")
+    call(conn, "scd2_erase", "snap", "id = 1")
+    assert (
+        value(conn, "SELECT count(*) FROM scd2_internal.scd2_kept WHERE position('secret' IN data) > 0") == 0
+    )
+
+
+@pytest.mark.parametrize("change", [{"set": "v = 'b'"}, {"remove": True}], ids=str)
+def test_an_undo_is_refused_once_the_version_that_was_cut_is_pruned(conn, take, change):
+    take(1, "(1, 'a'), (2, 'x')")
+    corrected = correct(conn, "id = 1", 2, 4, **change)
+    call(conn, "scd2_prune", "snap", day(3))
+    with refused("55000", "a prune has removed"):
+        call(conn, "scd2_undo", "snap", corrected.run_id)
+
+
+def test_a_dump_shows_no_kept_value_of_a_dropped_column(conn, take):
+    take(1, "(1, 'secret')")
+    correct(conn, set="v = 'other'")
+    role = new_role(conn, "reader")
+    conn.execute(f"ALTER TABLE snap DROP v; GRANT SELECT ON snap TO {role}")
+    found = f"SELECT count(*) FROM scd2_dump.entries() WHERE entry::text ~ '{b'secret'.hex()}'"
+    assert value(conn, found) == 1
+    conn.execute(f"SET ROLE {role}")
+    assert value(conn, found) == 0

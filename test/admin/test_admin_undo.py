@@ -154,7 +154,7 @@ def test_by_default_it_walks_back_and_lets_as_of_follow(conn, run):
     run(4, "(1, 'd')")
     assert timeline(conn) == ["1 a 01-04", "1 d 04-"]
     undo(conn)
-    undo(conn)
+    undo(conn, force=True)
     assert timeline(conn) == []
     with refused("55000", "no run to undo"):
         undo(conn)

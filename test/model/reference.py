@@ -167,7 +167,7 @@ class Run:
         call, history = self.call, self.history
         is_log = call.on_duplicate == "sequence"
         self.remembers = is_log or (call.on_duplicate == "latest" and call.dated_by and call.deleted_when)
-        kind = (is_log, bool(call.order_by), self.types.get("id") == "numeric" and "id" in history.key)
+        kind = (is_log, bool(call.order_by))
         emptied = history.events.had_rows and not history.versions
         if not self.remembers or (history.events.kind == kind and not emptied):
             return history.events

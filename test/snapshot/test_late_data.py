@@ -312,3 +312,35 @@ def test_stacked_extracts_that_are_late_pruned_or_wrong(conn):
     refused(conn, "22023", "roll back", dry_run=True, **stacked)
     conn.execute("UPDATE src SET ds = NULL WHERE v = 'alone'")
     refused(conn, "23502", "ds is NULL", **stacked)
+
+
+def test_an_undo_gives_a_later_repeat_its_own_version(conn):
+    for events in ([(1, "a", 1), (2, "x", 1)], [(1, "b", 2), (2, None, 2)], [(1, "b", 3), (2, None, 3)]):
+        land(conn, *events)
+        run(conn, **CHECK)
+    conn.execute("SELECT scd2_undo('snap'); UPDATE log SET v = 'mended' WHERE pos = 2")
+    assert timeline(conn) == ["1 a 1-3", "1 b 3-", "2 x 1-3"]
+    run(conn, **CHECK)
+    assert timeline(conn) == ["1 a 1-2", "1 mended 2-3", "1 b 3-", "2 x 1-2", "2 mended 2-3"]
+
+
+def test_events_are_remembered_when_the_key_widens(conn):
+    land(conn, (1, "a", 1), (1, "a", 3))
+    run(conn, **CHECK)
+    conn.execute("ALTER TABLE log ALTER id TYPE numeric")
+    land(conn, (1, "b", 2), trim=True)
+    run(conn, **CHECK)
+    assert timeline(conn) == ["1 a 1-2", "1 b 2-3", "1 a 3-"]
+
+
+def test_a_history_without_remembered_events_keeps_its_corrections(conn):
+    land(conn, (1, "a", 1), (2, "x", 2))
+    run(conn, **CHECK)
+    forget_events(conn)
+    call(conn, "scd2_correct", "snap", "id = 2", remove=True)
+    assert run(conn, **CHECK) == {"unchanged": 2}
+
+
+def test_an_extracts_time_may_need_converting(conn):
+    conn.execute("CREATE TABLE src AS SELECT '2024010' || n AS ds, 1 AS id FROM generate_series(1, 3) AS n")
+    assert run(conn, extracted_at="to_date(ds, 'YYYYMMDD')") == {"inserted": 1, "unchanged": 2}

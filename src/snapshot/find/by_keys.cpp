@@ -85,7 +85,9 @@ void each_version_of(const Plan &plan, KeyList &keys, Wanted wanted,
 
 void each_open_version(const Plan &plan, pg::Callback<void(const store::Version &)> handler) {
     store::Reader reader(plan.history(), plan.key(), plan.columns);
-    pg::Select(open_versions_sql(plan)).stream([&](TupleTableSlot *slot) { handler(version_in(reader, slot)); });
+    pg::Select(open_versions_sql(plan)).stream([&](TupleTableSlot *slot) {
+        handler(version_in(reader, slot));
+    });
 }
 
 } // namespace scd2::snapshot

@@ -55,7 +55,9 @@ runlog::Entry EventNames::operator()(pg::Values key, Time time, pg::Values order
     });
     return {hash_(key),
             time,
-            plan_.rules.is_future(time) ? mistyped : believed,
+            plan_.rules.is_future(time) ? runlog::mistyped_event
+            : plan_.rules.is_log()      ? runlog::log_event
+                                        : runlog::deleting_row,
             {body_->data, static_cast<size_t>(body_->len)}};
 }
 

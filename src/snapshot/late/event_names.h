@@ -5,8 +5,6 @@
 
 namespace scd2::snapshot {
 
-enum EventFlag : uint8 { believed, mistyped };
-
 class EventNames {
 public:
     explicit EventNames(const Plan &plan);

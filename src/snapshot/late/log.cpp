@@ -21,6 +21,8 @@ public:
     void run() {
         if (!plan_.target.created)
             read_versions();
+        if (!plan_.has_events && plan_.target.memory.logged_at)
+            list_corrected_keys();
         open_.start();
         whole_.start();
         remembered_.rewind();
@@ -63,6 +65,22 @@ private:
         });
     }
 
+    // Where no events are remembered, only this keeps the log from reversing a correction.
+    void list_corrected_keys() {
+        runlog::each_corrected(plan_.history(), [&](const runlog::Entry &edit) {
+            corrected_.push({edit.key, edit.time});
+        });
+        std::ranges::sort(corrected_);
+    }
+
+    bool is_corrected(pg::Values row) const {
+        if (corrected_.empty())
+            return false;
+        const auto edits = pg::equal_span(corrected_, hash_of_(row), &std::pair<uint64, Time>::first);
+        return !edits.empty() && time_of(row) <= std::max<std::optional<Time>>(edits.back().second,
+                                                                               plan_.events.inherited_until);
+    }
+
     // The finder passes on a remembered event if the source has it twice. Such a winner comes without its
     // row.
     Winner next_event(Winners &winners) {
@@ -71,7 +89,8 @@ private:
             winners.next([&](pg::Values row) { return decider_.holds(row); },
                          [&](pg::Values row) {
                              const bool keeps = outcome_.undo && time_of(row) > plan_.events.forgotten_until;
-                             delivered = remembered_.recall(row, keeps ? &outcome_.undo->events : nullptr);
+                             delivered = remembered_.recall(row, keeps ? &outcome_.undo->events : nullptr) ||
+                                         is_corrected(row);
                              outcome_.counts.unchanged += delivered;
                          });
         if (delivered)
@@ -141,6 +160,8 @@ private:
     store::VersionSort whole_;
     Decider decider_;
     pg::Scratch row_scratch_;
+    const runlog::LastingHash hash_of_{plan_.key().values()};
+    pg::Vec<std::pair<uint64, Time>> corrected_;
 };
 
 } // namespace

@@ -58,23 +58,25 @@ void Remembered::next_key() {
     while (sorted_.current() && DatumGetInt64(sorted_.current()->tts_values[0]) == number_) {
         const pg::Values row = sorted_.take();
         const Time time = DatumGetInt64(row.datums[1]);
-        known.push({0, time,
-                    plan_.rules.is_future(time) ? uint8{mistyped} : static_cast<uint8>(row.datums[2]),
-                    pg::view_of(row.datums[3])});
+        known.push(
+            {0, time,
+             plan_.rules.is_future(time) ? uint8{runlog::mistyped_event} : static_cast<uint8>(row.datums[2]),
+             pg::view_of(row.datums[3])});
     }
     known_ = known;
     number_++;
 }
 
 std::optional<Time> Remembered::last() const {
-    auto found = std::find_if(known_.rbegin(), known_.rend(),
-                              [](const runlog::Entry &event) { return event.flag == believed; });
+    auto found = std::find_if(known_.rbegin(), known_.rend(), [](const runlog::Entry &event) {
+        return event.flag != runlog::mistyped_event;
+    });
     return found == known_.rend() ? std::nullopt : std::optional(found->time);
 }
 
 Time Remembered::first_after(Time time) const {
     auto found = std::ranges::find(std::ranges::upper_bound(known_, time, {}, &runlog::Entry::time),
-                                   known_.end(), believed, &runlog::Entry::flag);
+                                   known_.end(), runlog::log_event, &runlog::Entry::flag);
     return found == known_.end() ? infinity : found->time;
 }
 

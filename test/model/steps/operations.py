@@ -126,7 +126,9 @@ class Operations(Machine):
     def _undo(self, back):
         committed = self._committed_runs() if self.history else []
         runs = {run_id: self._past_runs[run_id] for run_id in committed if run_id in self._past_runs}
-        last_splice = max(self.spliced.intersection(runs), default=0)
+        # An undo beneath a splice or later events is not modelled.
+        with_events = [run_id - 1 for run_id in committed if self._events.get(run_id)]
+        last_splice = max([*self.spliced.intersection(runs), *with_events], default=0)
         if not (undoable := [run_id for run_id in runs if run_id > last_splice]):
             return
         run_id = undoable[-1 - back % len(undoable)]
