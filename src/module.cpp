@@ -33,13 +33,11 @@ SQL_FUNCTION(scd2_time_in) {
 
 // The text of an array or a time, the same in every session.
 SQL_FUNCTION(scd2_argument_text) {
-    Oid output;
-    bool varlena;
     Oid *types;
     int count;
     get_func_signature(fcinfo->flinfo->fn_oid, &types, &count);
-    getTypeOutputInfo(types[0], &output, &varlena);
     const char *text = nullptr;
-    scd2::pg::with_fixed_output([&] { text = OidOutputFunctionCall(output, PG_GETARG_DATUM(0)); });
+    scd2::pg::with_fixed_output(
+        [&] { text = OidOutputFunctionCall(scd2::pg::output_function(types[0]), PG_GETARG_DATUM(0)); });
     PG_RETURN_TEXT_P(cstring_to_text(text));
 }

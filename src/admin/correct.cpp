@@ -174,10 +174,7 @@ void correct(Call &call) {
     int64 matched = 0;
     auto correct_key = [&](const pg::Vec<Version> &corrected, const pg::Vec<Version> &stored) {
         store::Timeline timeline(stored, edits);
-        if (!timeline.is_sound())
-            ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-                    errmsg("the versions of key %s overlap", key.describe(corrected[0].key)),
-                    errhint("Mend them with scd2_repair() first."));
+        timeline.check_sound(corrected[0].key);
         auto put = [&](Version version, Timestamp start) {
             version.period = {start};
             version.id = pg::null_value;

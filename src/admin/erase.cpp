@@ -96,8 +96,7 @@ void add_kept_spellings(const table::History &history, const table::Key &key, pg
     pg::Vec<uint64> more;
     std::ranges::sort(hashes);
     runlog::each_kept_version(history, key.inputs(), 0, PG_INT64_MAX, [&](const runlog::KeptVersion &kept) {
-        exec::Row row;
-        row.point_at(kept.version.values.datums, kept.version.values.nulls);
+        exec::Row row = exec::Row::of(kept.version.values);
         if (std::ranges::binary_search(hashes, event_hash_of(key_of(row))))
             more.push(kept.entry.key);
     });

@@ -25,9 +25,7 @@ void Matches::add(const char *from, const char *filter, const pg::Strings &value
                                 {"filter", filter}});
     table::cluster().with_callers_settings(history, list_make1_oid(history.relid), NIL, [&] {
         pg::Select(table::cluster().callers_sql(sql)).stream([&](TupleTableSlot *slot) {
-            slot_getallattrs(slot);
-            exec::Row row;
-            row.point_at(slot->tts_values, slot->tts_isnull);
+            exec::Row row = exec::Row::of(slot);
             Version version = reader.read(row);
             if (from == history.sql)
                 ItemPointerSet(&version.address.row, 0, FirstOffsetNumber);

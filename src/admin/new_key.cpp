@@ -40,9 +40,7 @@ exec::Sorter read_source(const table::History &history, const char *from, const 
     table::KeyReader key_of(key, columns);
     table::cluster().portably(history, [&] {
         pg::Select(psprintf("SELECT %s FROM %s", pg::join(list), from)).stream([&](TupleTableSlot *slot) {
-            slot_getallattrs(slot);
-            exec::Row row;
-            row.point_at(slot->tts_values, slot->tts_isnull);
+            exec::Row row = exec::Row::of(slot);
             const pg::Values sorted_row = rows.blank();
             sorted_row.assign(key_of(row), key.size());
             sorted_row.from(key.size())

@@ -95,8 +95,7 @@ private:
         table::KeyReader key_of(edits_.key, columns_);
         runlog::each_kept_version(
             edits_.history, columns_, run_.id, run_.id, [&](const runlog::KeptVersion &kept) {
-                exec::Row row;
-                row.point_at(kept.version.values.datums, kept.version.values.nulls);
+                exec::Row row = exec::Row::of(kept.version.values);
                 Version version = kept.version;
                 version.key = key_of(row);
                 version.period = {kept.entry.time, kept.survivor.value_or(rules::infinity), true,

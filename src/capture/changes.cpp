@@ -147,8 +147,7 @@ void Changes::read(const LogicalRepTupleData &tuple, const LogicalRepTupleData *
     }
     if (!source_.converts())
         return;
-    exec::Row given;
-    given.point_at(given_.datums, given_.nulls);
+    exec::Row given = exec::Row::of(given_);
     exec::Row &stored = source_.converted(given);
     for (int column = 0; column < width_; column++)
         if (!inputs_[column].as_stored)

@@ -85,8 +85,7 @@ void PresentValues::fetch(snapshot::SourceRows &source) {
                 .stream([&](TupleTableSlot *found) {
                     slot_getallattrs(found);
                     const int first = key_size_ + 1;
-                    exec::Row given;
-                    given.point_at(found->tts_values + first, found->tts_isnull + first);
+                    exec::Row given = exec::Row::of(pg::Values(found).from(first));
                     exec::Row &stored = source.converted(given);
                     pg::Values(rows_.blank()).assign(found, first);
                     for (int column = 0; column < plan_.source.columns.size(); column++)

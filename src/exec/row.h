@@ -18,6 +18,16 @@ public:
     // For a table's tuples, where output column i is attribute positions[i], counting from 0.
     Row(TupleDesc descriptor, const pg::Vec<int> &positions);
 
+    static Row of(pg::Values values) {
+        Row row;
+        row.point_at(values.datums, values.nulls);
+        return row;
+    }
+    static Row of(TupleTableSlot *slot) {
+        slot_getallattrs(slot);
+        return of(pg::Values(slot));
+    }
+
     // `origin` is the tuple that the values were made from, if any.
     void point_at(const Datum *values, const bool *nulls, HeapTupleHeader origin = nullptr) {
         values_ = values;

@@ -114,13 +114,11 @@ bool is_out_of_range(const pg::Parameter &given, Oid wanted) {
 }
 
 const char *text_of(const pg::Parameter &given, pg_tz *zone) {
-    Oid output;
-    bool varlena;
-    getTypeOutputInfo(given.type, &output, &varlena);
     // The padding of char(n) is not part of its value.
     Datum value = given.type == BPCHAROID ? DirectFunctionCall1(rtrim1, given.value) : given.value;
     const char *text = nullptr;
-    pg::with_fixed_output([&] { text = OidOutputFunctionCall(output, value); }, zone);
+    pg::with_fixed_output([&] { text = OidOutputFunctionCall(pg::output_function(given.type), value); },
+                          zone);
     return text;
 }
 

@@ -28,11 +28,9 @@ NamedArguments NamedArguments::of(FunctionCallInfo call) {
     for (int i = 0; i < call->nargs; i++) {
         if (call->args[i].isnull)
             continue;
-        Oid output;
-        bool varlena;
-        getTypeOutputInfo(types[i], &output, &varlena);
         push(WJB_KEY, names[i]);
-        with_fixed_output([&] { push(WJB_VALUE, OidOutputFunctionCall(output, call->args[i].value)); });
+        with_fixed_output(
+            [&] { push(WJB_VALUE, OidOutputFunctionCall(output_function(types[i]), call->args[i].value)); });
     }
     return {JsonbValueToJsonb(pushJsonbValue(&state, WJB_END_OBJECT, nullptr))};
 }

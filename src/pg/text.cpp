@@ -61,6 +61,13 @@ const char *type_sql(Oid type, int32 typmod) {
     return format_type_extended(type, typmod, FORMAT_TYPE_TYPEMOD_GIVEN | FORMAT_TYPE_FORCE_QUALIFY);
 }
 
+Oid output_function(Oid type) {
+    Oid function;
+    bool varlena;
+    getTypeOutputInfo(type, &function, &varlena);
+    return function;
+}
+
 const char *collate_sql(Oid collation) {
     if (!OidIsValid(collation) || collation == DEFAULT_COLLATION_OID)
         return "";

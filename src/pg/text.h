@@ -30,6 +30,7 @@ const char *column_sql(const char *alias, const char *name);
 const char *relation_sql(Oid relid);
 // A type's name that means the same under any search_path.
 const char *type_sql(Oid type, int32 typmod = -1);
+Oid output_function(Oid type);
 // " COLLATE name", or nothing for no collation or the default one.
 const char *collate_sql(Oid collation);
 

@@ -76,10 +76,7 @@ std::string_view without_values(const Entry &entry, const pg::Vec<int> &erased) 
 
 VersionPacker::VersionPacker(const pg::Columns &columns) {
     for (const pg::Column &column : columns) {
-        Oid output;
-        bool varlena;
-        getTypeOutputInfo(column.type, &output, &varlena);
-        fmgr_info(output, &outputs_.push({}));
+        fmgr_info(pg::output_function(column.type), &outputs_.push({}));
         fixed_text_.include(column.type);
     }
 }

@@ -1,12 +1,12 @@
 // What calls keep beside the run log, in scd2_kept. docs/late-data.md says how large it gets, and who can
 // read it.
 //
-//     kind        holds                                                      until
-//     edits       the boundaries that a call removed or touched              30 days
-//     ids         the ids of the versions that it added, changed or removed  30 days
-//     events      a log's events, or the rows that deleted keys; no values   a prune passes them, after 30
-//     days forgotten   the events of a run that is undone                         30 days observed    the run
-//     time of a snapshot whose row has left the log      a prune passes it
+//     kind       holds                                                    until
+//     edits      the boundaries that a call removed or touched            30 days
+//     ids        the ids of the versions that it wrote or removed         30 days
+//     events     the names of a log's events, or of rows that delete      a prune passes them, after 30 days
+//     forgotten  the events of a run that is undone                       30 days
+//     observed   the run time of a snapshot whose row has left the log    a prune passes it
 #pragma once
 
 #include "runlog/parts.h"

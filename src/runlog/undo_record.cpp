@@ -28,11 +28,8 @@ uint64 hash_digits(int64 number, uint64 seed) {
 
 LastingHash::LastingHash(const pg::Columns &key_parts, bool by_number) : by_number_(by_number) {
     for (const pg::Column &column : key_parts) {
-        Oid output;
-        bool varlena;
         Part &part = parts_.push({getBaseType(column.type), {}});
-        getTypeOutputInfo(part.type, &output, &varlena);
-        fmgr_info(output, &part.output);
+        fmgr_info(pg::output_function(part.type), &part.output);
         fixed_text_.include(part.type);
     }
 }

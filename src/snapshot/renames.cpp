@@ -35,9 +35,7 @@ void read_hashes(const Target &target, const pg::Strings &key_columns, const pg:
     for (int i = row_columns.size(); i < columns.size(); i++)
         hash_value.push(runlog::LastingHash({columns[i]}));
     select.stream([&](TupleTableSlot *slot) {
-        slot_getallattrs(slot);
-        exec::Row row;
-        row.point_at(slot->tts_values, slot->tts_isnull);
+        exec::Row row = exec::Row::of(slot);
         std::span values(pg::allocate<uint64>(others.size()), others.size());
         for (int i = 0, field = row_columns.size(); i < others.size(); i++, field++)
             values[i] = row[field].isnull ? 0 : hash_value[i](pg::Values(slot).from(field));

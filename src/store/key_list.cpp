@@ -84,9 +84,7 @@ void KeyList::read(const Query &query, pg::Callback<void(const Version &)> handl
                                         {"match", match_sql(nulls)},
                                         {"open", query.only_open ? history_.is_open_sql("t") : "true"}});
             table::cluster().stream_over(history_, keys_, "scd2_keys", sql, [&](TupleTableSlot *slot) {
-                slot_getallattrs(slot);
-                exec::Row row;
-                row.point_at(slot->tts_values, slot->tts_isnull);
+                exec::Row row = exec::Row::of(slot);
                 Version version = reader.read(row);
                 if (query.addresses)
                     version.address = reader.address(row, nullptr, 0);

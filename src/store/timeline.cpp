@@ -53,6 +53,13 @@ const Boundary *Timeline::in_force(Time time) const {
     return next == boundaries_.begin() ? nullptr : next - 1;
 }
 
+void Timeline::check_sound(pg::Values key) const {
+    if (!sound_)
+        ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+                errmsg("the versions of key %s overlap", edits_.key.describe(key)),
+                errhint("Mend them with scd2_repair() first."));
+}
+
 std::optional<Time> Timeline::last_boundary() const {
     return boundaries_.empty() ? std::nullopt : std::optional(boundaries_.last().at);
 }

@@ -36,6 +36,7 @@ public:
     // These answer for the stored versions. Unless they are sound, which means that none overlap, only
     // drop_if() is safe.
     bool is_sound() const { return sound_; }
+    void check_sound(pg::Values key) const;
     const Version *first() const { return stored_.empty() ? nullptr : &rows_[0]; }
     std::optional<Time> last_boundary() const;
     // The boundary at or before the time, if any.

@@ -351,10 +351,9 @@ const char *Key::describe(pg::Values key) const {
     constexpr int longest = 200;
     pg::Strings texts;
     for (int i = 0; i < size(); i++) {
-        Oid output;
-        bool varlena;
-        getTypeOutputInfo(parts[i].value.type, &output, &varlena);
-        const char *text = key.nulls[i] ? "NULL" : OidOutputFunctionCall(output, key.datums[i]);
+        const char *text =
+            key.nulls[i] ? "NULL"
+                         : OidOutputFunctionCall(pg::output_function(parts[i].value.type), key.datums[i]);
         int length = pg_mbcliplen(text, strlen(text), longest);
         texts.push(psprintf("%.*s%s", length, text, text[length] ? "..." : ""));
     }

@@ -2,16 +2,13 @@
 
 #include "snapshot/queries.h"
 #include "store/budget.h"
+#include "store/key_list.h"
 
 namespace scd2::snapshot {
 namespace {
 
 pg::Columns fields_of(const Plan &plan, const pg::Columns &extra) {
-    int number = 0;
-    pg::Columns fields = plan.key().values().map([&](pg::Column part) {
-        part.name = psprintf("part%d", number++);
-        return part;
-    });
+    pg::Columns fields = store::key_fields(plan.key());
     fields.append(extra);
     return fields;
 }
@@ -34,9 +31,7 @@ const char *statement_for(Wanted wanted, bool probes) {
 }
 
 store::Version version_in(store::Reader &reader, TupleTableSlot *slot) {
-    slot_getallattrs(slot);
-    exec::Row row;
-    row.point_at(slot->tts_values, slot->tts_isnull);
+    exec::Row row = exec::Row::of(slot);
     store::Version version = reader.read(row);
     version.address = reader.address(row, nullptr, 0);
     return version;
@@ -69,10 +64,8 @@ void each_version_of(const Plan &plan, KeyList &keys, Wanted wanted,
         pg::Strings matches;
         for (int i = 0; i < key.size(); i++)
             matches.push(key.equal_sql(i, parts[i], psprintf("k.part%d", i)));
-        const char *versions =
-            psprintf("SELECT %s, t.tableoid, t.ctid FROM %s AS t",
-                     pg::join(reader.names().map([](const char *name) { return pg::column_sql("t", name); })),
-                     evolved_table_sql(plan));
+        const char *versions = psprintf("SELECT %s, t.tableoid, t.ctid FROM %s AS t", reader.list_sql("t"),
+                                        evolved_table_sql(plan));
         keys.rows.expose("scd2_keys");
         pg::Select(pg::fill(statement_for(wanted, probes),
                             {{"versions", versions},

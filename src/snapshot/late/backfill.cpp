@@ -47,10 +47,7 @@ public:
             ++*count;
         if (!count || count == &outcome_.counts.unchanged || count == &outcome_.counts.stale)
             return;
-        if (!timeline.is_sound())
-            ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-                    errmsg("the versions of key %s overlap", plan_.key().describe(key)),
-                    errhint("Mend them with scd2_repair() first."));
+        timeline.check_sound(key);
 
         const std::optional<Time> updated_at = row ? pg::number_in(row[fields_.updated_at]) : std::nullopt;
         const Time start = updated_at > timeline.boundary_by(time_) && updated_at < time_ &&

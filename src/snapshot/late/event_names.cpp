@@ -29,10 +29,7 @@ std::optional<Time> last_boundary(const table::History &history) {
 EventNames::EventNames(const Plan &plan) : plan_(plan), hash_(plan.key().values()) {
     for (const Selected &entry : plan.source.order_by) {
         const Oid type = order_by_.push(plan.column_of(entry)).type;
-        Oid output;
-        bool varlena;
-        getTypeOutputInfo(type, &output, &varlena);
-        fmgr_info(output, &outputs_.push({}));
+        fmgr_info(pg::output_function(type), &outputs_.push({}));
         fixed_text_.include(type);
     }
 }
