@@ -40,13 +40,17 @@ def test_the_operation_takes_every_option(dbt, conn):
         updated_at: day, on_duplicate: latest, order_by: [v], on_new_column: error, first_valid_from: day - 1,
         max_delete_ratio: 0.9, max_change_ratio: 1, max_future: 2 days, valid_to_current: 9999-12-31,
         meta_columns: {dbt_valid_from: starts}, time_zone: Asia/Tokyo, as_of: 2021-01-01 12:00:00,
-        dry_run: false, force: false, keep_enums: false, exclude_cols: [pin]}"""
+        dry_run: false, force: false, keep_enums: false, exclude_cols: [pin], backfill: false}"""
     dbt.run("run-operation", "scd2_snapshot", "--args", arguments)
     assert rows(conn, "SELECT starts::date::text, dbt_valid_to::date::text FROM snap") == [
         ("2019-12-31", "9999-12-31")
     ]
+    # It cannot be combined with as_of.
+    extracts = "{source: src, target: extracts, key: id, extracted_at: day}"
+    dbt.run("run-operation", "scd2_snapshot", "--args", extracts)
+    assert rows(conn, "SELECT dbt_valid_from::date::text FROM extracts") == [("2020-01-01",)]
     for name in value(conn, "SELECT proargnames[1:pronargs] FROM pg_proc WHERE proname = 'scd2_snapshot'"):
-        assert f" {name}: " in arguments
+        assert f" {name}: " in arguments + extracts
 
 
 def test_the_operation_fails_with_the_cause(dbt):
