@@ -2,7 +2,7 @@
 #include "citus/citus.h"
 #include "lookup/inline/inline.h"
 #include "pg/time.h"
-#include "snapshot/find/recent_rows.h"
+#include "snapshot/find/finder.h"
 
 extern "C" {
 #include "utils/guc.h"
@@ -16,6 +16,10 @@ void _PG_init(void) { // NOLINT(bugprone-reserved-identifier)
     DefineCustomBoolVariable("scd2.recent_rows", "Lets a run skip the rows that the previous run has seen.",
                              "It changes only how long a run takes.", &scd2::snapshot::recent_rows_enabled,
                              true, PGC_USERSET, 0, nullptr, nullptr, nullptr);
+    DefineCustomBoolVariable(
+        "scd2.debug_assume_large_tables", "Chooses finders as if every table were large.",
+        "It changes only how long a run takes.", &scd2::snapshot::assume_large_tables, false, PGC_USERSET,
+        GUC_NOT_IN_SAMPLE | GUC_NO_SHOW_ALL, nullptr, nullptr, nullptr);
     MarkGUCPrefixReserved("scd2");
     scd2::lookup::install_inlining_hook();
     scd2::citus::install();

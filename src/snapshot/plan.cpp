@@ -178,6 +178,8 @@ Plan make_plan(const Options &options, const Source &source, const Target &targe
         plan.source.order_by.append(source.order_by);
     }
     choose_columns(plan, options);
+    plan.least_guarded_ratio = std::min({plan.least_guarded_ratio, options.max_change_ratio.value_or(1),
+                                         options.deleted_when ? options.max_delete_ratio : 1});
     if (options.delete_scope)
         plan.delete_scope_sql = read_delete_scope(plan, options.delete_scope);
 

@@ -17,6 +17,8 @@ struct Plan {
     const char *delete_scope_sql = nullptr;
     // A zoned updated_at goes into a table whose clock is sometimes set back, so it cannot order rows alone.
     bool clock_repeats = false;
+    double least_guarded_ratio =
+        0.5;        // no guard or warning minds a change to a smaller share of the live keys
     int64 hash = 0; // of the parts whose change is worth an alert
 
     // These are complete only after set_run_time().

@@ -157,6 +157,7 @@ void Run::compare_and_write(SourceRows &source, Outcome &outcome, pg::Progress &
     auto loads = [&](const Finder &finder) { return finder.load && finder.load(plan, outcome, progress); };
 
     TransactionId own_id = InvalidTransactionId;
+    bool has_open_count = true;
     if (plan.loads_row_by_row() && store::can_write_heap(edits))
         own_id = load(plan, source, edits, outcome, progress);
     else if (plan.loads_row_by_row() && std::ranges::any_of(finders, loads))
@@ -164,6 +165,7 @@ void Run::compare_and_write(SourceRows &source, Outcome &outcome, pg::Progress &
     else {
         Candidates candidates(plan, source);
         outcome.finder = find(plan, source, open, recent, candidates, progress);
+        has_open_count = candidates.has_open_count;
         source.rows().end();
         if (open)
             open->rows.end();
@@ -174,7 +176,7 @@ void Run::compare_and_write(SourceRows &source, Outcome &outcome, pg::Progress &
         check_unaltered(plan);
         index_new_table(plan, progress);
     }
-    if (!plan.backfills)
+    if (!plan.backfills && has_open_count)
         outcome.bookmark = recent.bookmark(outcome.impact.source_rows, outcome.open_count,
                                            plan.rules.is_log() ? 0 : outcome.counts.stale, own_id);
 }

@@ -138,7 +138,7 @@ void adopt(History &history, const Key &key) {
         history.layout.id = new_layout_id();
     Layout layout = history.layout;
     key.for_definition([&] {
-        layout.key = key.sql(history.relid);
+        layout.key = key.as_written().sql(history.relid);
         write_layout(history.relid, layout);
     });
     ensure_replica_identity(history);

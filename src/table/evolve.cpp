@@ -164,7 +164,7 @@ const char *key_as_blocker(const History &history, const pg::Column &wanted) {
         return nullptr;
     Narrowing narrowing{get_attnum(history.relid, wanted.name), wanted.type};
     Key key = history.key();
-    for (Node *part : key.trees(history.relid))
+    for (Node *part : key.as_written().trees(history.relid))
         if (Narrowing::found_in(part, &narrowing))
             return psprintf("the key %s, which scd2_alter() can change", pg::join(history.layout.key));
     return nullptr;
