@@ -31,6 +31,21 @@ struct PlainScan {
     List *conditions;
 };
 
+// For each of the node's outputs, the input that it is, from 0. Nothing if it computes any.
+std::optional<pg::Vec<int>> picked_columns(const Plan *plan) {
+    pg::Vec<int> positions;
+    ListCell *cell;
+    foreach (cell, plan->targetlist) {
+        Expr *column = lfirst_node(TargetEntry, cell)->expr;
+        while (IsA(column, RelabelType))
+            column = castNode(RelabelType, column)->arg;
+        if (!IsA(column, Var) || castNode(Var, column)->varattno <= 0)
+            return std::nullopt;
+        positions.push(castNode(Var, column)->varattno - 1);
+    }
+    return positions;
+}
+
 bool collect_plain_scans(const PlannedStmt *statement, const Plan *plan, pg::Vec<PlainScan> &scans) {
     if (contain_volatile_functions(reinterpret_cast<Node *>(plan->qual)))
         return false;
@@ -41,19 +56,23 @@ bool collect_plain_scans(const PlannedStmt *statement, const Plan *plan, pg::Vec
                 return false;
         return true;
     }
-    if (!IsA(plan, SeqScan))
+    const std::optional<pg::Vec<int>> picked =
+        IsA(plan, SeqScan) || IsA(plan, Gather) ? picked_columns(plan) : std::nullopt;
+    if (!picked)
         return false;
-
-    PlainScan scan{
-        rt_fetch(reinterpret_cast<const Scan *>(plan)->scanrelid, statement->rtable)->relid, {}, plan->qual};
-    foreach (cell, plan->targetlist) {
-        Expr *column = lfirst_node(TargetEntry, cell)->expr;
-        while (IsA(column, RelabelType))
-            column = castNode(RelabelType, column)->arg;
-        if (!IsA(column, Var) || castNode(Var, column)->varattno <= 0)
+    if (IsA(plan, Gather)) {
+        if (plan != statement->planTree || plan->qual != NIL ||
+            !collect_plain_scans(statement, plan->lefttree, scans))
             return false;
-        scan.positions.push(castNode(Var, column)->varattno - 1);
+        for (PlainScan &scan : scans)
+            scan.positions = picked->map([&](int column) { return scan.positions[column]; });
+        // A parallel plan orders partitions by size, which changes from run to run.
+        std::ranges::sort(scans, {}, &PlainScan::relid);
+        return true;
     }
+
+    PlainScan scan{rt_fetch(reinterpret_cast<const Scan *>(plan)->scanrelid, statement->rtable)->relid,
+                   *picked, plan->qual};
     Relation relation = table_open(scan.relid, AccessShareLock);
     bool plain = relation->rd_rel->relam == HEAP_TABLE_AM_OID && RelationIsScannable(relation);
     table_close(relation, NoLock);
@@ -104,6 +123,13 @@ bool may_depend_on_more_than_tuple(Node *node, void *) {
     }
 }
 
+bool has_repeatable_conditions(const PlannedStmt *statement, const PlainScan &scan) {
+    // The plan lists the users' functions in it. Those could be replaced, whatever they declare.
+    auto *conditions = reinterpret_cast<Node *>(scan.conditions);
+    return !conditions || (statement->invalItems == NIL && !contain_mutable_functions(conditions) &&
+                           !may_depend_on_more_than_tuple(conditions, nullptr));
+}
+
 } // namespace
 
 HeapScan *HeapScan::of(PlannedStmt *statement) {
@@ -114,9 +140,15 @@ HeapScan *HeapScan::of(PlannedStmt *statement) {
         !collect_plain_scans(statement, statement->planTree, scans) ||
         scans.size() > 1 << (row_id_bits - leaf_shift))
         return nullptr;
+    const bool repeatable = std::ranges::all_of(
+        scans, [&](const PlainScan &scan) { return has_repeatable_conditions(statement, scan); });
+    // Workers are given up only for a filter that is cheap, and lets a later run skip rows.
+    if (IsA(statement->planTree, Gather) && !repeatable)
+        return nullptr;
     pg::check_rights_to_run(statement);
 
     auto *heap = pg::make<HeapScan>();
+    heap->repeatable_ = repeatable;
     heap->snapshot_ = GetActiveSnapshot();
     for (const PlainScan &scan : scans) {
         Relation relation = table_open(scan.relid, NoLock);
@@ -134,10 +166,6 @@ HeapScan *HeapScan::of(PlannedStmt *statement) {
         leaf.filter_input = MakeSingleTupleTableSlot(CreateTupleDescCopyConstr(descriptor), &TTSOpsHeapTuple);
         if (!heap->filter_context_)
             heap->filter_context_ = CreateStandaloneExprContext();
-        // The plan lists the users' functions in it. Those could be replaced, whatever they declare.
-        auto *conditions = reinterpret_cast<Node *>(scan.conditions);
-        heap->repeatable_ &= statement->invalItems == NIL && !contain_mutable_functions(conditions) &&
-                             !may_depend_on_more_than_tuple(conditions, nullptr);
     }
     // Like a sequential scan, keep a large table from flushing the buffer cache.
     if (heap->block_count_ > static_cast<uint64>(NBuffers) / 4)
@@ -163,15 +191,18 @@ int HeapScan::useful_workers() const {
 void HeapScan::narrow_to(Oid table_id, Oid index_id) {
     Leaf *found = std::ranges::find(leaves_, table_id,
                                     [](const Leaf &leaf) { return RelationGetRelid(leaf.relation); });
-    if (found == leaves_.end())
-        return;
-    Leaf &leaf = *found;
-    Relation index = index_open(index_id, AccessShareLock);
+    if (found != leaves_.end())
+        found->narrowing_index = index_id;
+}
+
+void HeapScan::list_wanted(Leaf &leaf) {
+    Relation index = index_open(std::exchange(leaf.narrowing_index, InvalidOid), AccessShareLock);
     const FormData_pg_class &table = *leaf.relation->rd_rel;
     double rows = table.relpages > 0 ? double{table.reltuples} / table.relpages * leaf.block_count : 0;
     // An index that was built over broken HOT chains may lack rows that an older snapshot sees.
     if (rows > 1.5 * index->rd_rel->reltuples && !index->rd_index->indcheckxmin) {
-        leaf.wanted = pg::allocate<uint64>(std::min(leaf.block_count, most_wanted_blocks));
+        leaf.wanted =
+            pg::allocate<uint64>(std::min(leaf.block_count, most_wanted_blocks), GetMemoryChunkContext(this));
         IndexScanDesc scan = pg::begin_whole_index_scan(leaf.relation, index, snapshot_);
         while (ItemPointer tid = index_getnext_tid(scan, ForwardScanDirection))
             if (BlockNumber block = ItemPointerGetBlockNumber(tid); block < leaf.block_count)

@@ -25,6 +25,7 @@ public:
         TupleTableSlot *filter_input;
         BlockNumber block_count;
         uint64 *wanted; // for each block, a bit for each offset; both wrap around. Null means all.
+        Oid narrowing_index = InvalidOid; // from which that is yet to be made
     };
 
     // Null unless the query only reads plain columns from sequential scans of heap tables. Whatever else
@@ -39,7 +40,7 @@ public:
     // Whether a tuple that is among the rows once always is, with the same bytes, for as long as it is
     // visible.
     bool is_repeatable() const { return repeatable_; }
-    // Skips most of the table's rows that are not in this partial index, if those seem to be many.
+    // Has scan() skip most of the table's rows that are not in this partial index, if those seem to be many.
     void narrow_to(Oid table, Oid index);
 
     // Calls visit(row, id) for each row, in a memory context that is reset afterwards, until it
@@ -48,6 +49,8 @@ public:
     void scan(Visit visit, BlockNumber stride = 1) {
         bool wanted = true;
         for (int number = 0; wanted && number < leaves_.size(); number++) {
+            if (OidIsValid(leaves_[number].narrowing_index))
+                list_wanted(leaves_[number]);
             const BlockNumber count = leaves_[number].block_count;
             for (BlockNumber block = (count - 1) % stride; wanted && block < count; block += stride)
                 wanted = scan_block(
@@ -99,6 +102,7 @@ private:
             __builtin_prefetch(static_cast<const char *>(place) + BLCKSZ + 64 * line);
     }
 
+    void list_wanted(Leaf &leaf);
     int read_visible(const Leaf &leaf, BlockNumber block);
     int list_tuples(uint64 wanted);
     bool passes_filter(const Leaf &leaf, BlockNumber block, OffsetNumber offset);

@@ -3,8 +3,26 @@
 namespace scd2::exec {
 
 Rows Rows::of(const pg::Select &query, int kilobytes) {
-    HeapScan *heap = HeapScan::of(query.plan());
-    return heap ? Rows(heap) : Rows(query, kilobytes);
+    PlannedStmt *plan = query.plan();
+    HeapScan *heap = HeapScan::of(plan);
+    Rows rows = heap ? Rows(heap) : Rows(query, kilobytes);
+    rows.expected_ = plan->planTree->plan_rows;
+    return rows;
+}
+
+bool Rows::are_at_most(int64 most) {
+    // The most that the planner assumes of a small table without statistics, or of a function.
+    constexpr int64 blind_guess = 2550;
+    if (expected_ > static_cast<double>(std::max(most, blind_guess)))
+        return false;
+    if (heap_) {
+        int64 count = 0;
+        heap_->scan([&](Row &, RowId) { return ++count <= most; });
+        return count <= most;
+    }
+    if (query_)
+        std::exchange(query_, std::nullopt)->stream([&](TupleTableSlot *slot) { kept_->add(slot); });
+    return kept_->size() <= most;
 }
 
 Row &Rows::fetch(RowId id) {

@@ -17,6 +17,9 @@ public:
 
     HeapScan *heap() const { return heap_; }
 
+    // Before the scan. Rows that the planner expects to be more are not counted. A query's are spooled.
+    bool are_at_most(int64 most);
+
     // Calls visit(row) for each row, in a memory context that is reset afterwards. It must not call SPI.
     template <class Visit>
     void scan(Visit visit) {
@@ -55,6 +58,7 @@ public:
 private:
     std::optional<pg::Select> query_;
     HeapScan *heap_ = nullptr;
+    double expected_ = 0;
     RowId id_ = 0; // the heap's current row, or the spool's next
     Row row_;
     TupleTableSlot *slot_ = nullptr;

@@ -26,13 +26,20 @@ const char *gathered_table_sql(const Plan &plan) {
 }
 
 Queries plan_once(const Plan &plan) {
-    Queries queries{pg::Select(plan.source.query_sql()), std::nullopt, {}};
+    Queries queries{pg::Select(plan.source.query_sql()), std::nullopt, std::nullopt, {}};
     queries.source.plan();
     if ((plan.delete_scope_sql || plan.history().distribution) && !plan.target.created) {
         queries.open = pg::Select(open_versions_sql(plan));
         if (!table::cluster().can_plan(plan.history(), *queries.open))
             queries.open = pg::Select(open_versions_sql(plan, gathered_table_sql(plan)));
         table::cluster().portably(plan.history(), [&] { queries.open->plan(); });
+    }
+    if (queries.open && !plan.history().distribution) {
+        queries.in_scope = pg::Select(psprintf(
+            "SELECT %s, tableoid, ctid FROM %s AS %s WHERE %s AND (%s)",
+            store::Reader(plan.history(), plan.key(), plan.columns).list_sql(), evolved_table_sql(plan),
+            quote_identifier(plan.alias()), plan.history().is_open_sql(), plan.delete_scope_sql));
+        queries.in_scope->plan();
     }
     return queries;
 }

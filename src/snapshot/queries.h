@@ -11,7 +11,9 @@ namespace scd2::snapshot {
 struct Queries {
     pg::Select source;
     std::optional<pg::Select> open; // planned early only for shards, or if delete_scope may read other tables
-    pg::Vec<Oid> children;          // of the relations, when they were planned
+    std::optional<pg::Select>
+        in_scope;          // only the open versions in the delete scope, unless they are in shards
+    pg::Vec<Oid> children; // of the relations, when they were planned
 
     static Queries of(const Plan &plan);
     // Raises 40001 if the transaction's snapshot is older than one of the relations, or if the active one

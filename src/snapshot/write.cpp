@@ -2,6 +2,11 @@
 
 #include "pg/errors.h"
 #include "snapshot/decide/merge.h"
+#include "store/key_list.h"
+
+extern "C" {
+#include "commands/vacuum.h"
+}
 
 namespace scd2::snapshot {
 namespace {
@@ -16,6 +21,20 @@ bool is_about_open_index(const Plan &plan, const ErrorData &error) {
                    pg::same(index.name, error.constraint_name);
         return (error.sqlerrcode == ERRCODE_UNIQUE_VIOLATION || error.sqlerrcode == ERRCODE_INTERNAL_ERROR) &&
                strstr(error.message, pnstrdup(index.name, uncut_length));
+    });
+}
+
+// Without any, the planner takes one row in 200 for open. A small sample will do, since the load still counts
+// towards autovacuum's own ANALYZE.
+void leave_statistics(const table::History &history) {
+    constexpr int64 least_pages = 10;
+    constexpr int target = 10;
+    if (store::page_count(history.relid) < least_pages)
+        return;
+    pg::with_fixed_settings([&] {
+        pg::set_for_now("default_statistics_target",
+                        psprintf("%d", std::min(target, default_statistics_target)));
+        pg::run(psprintf("ANALYZE %s", history.sql));
     });
 }
 
@@ -54,13 +73,17 @@ TransactionId load(const Plan &plan, SourceRows &source, store::Edits &edits, Ou
 
 void index_new_table(const Plan &plan, pg::Progress &progress) {
     progress.begin("indexing");
-    pg::rewording([&] { table::ensure_open_indexes(plan.history(), plan.key()); },
-                  [](ErrorData &error) {
-                      if (error.sqlerrcode == ERRCODE_UNIQUE_VIOLATION)
-                          pg::restate(error, error.sqlerrcode, "the source has a duplicate key",
-                                      duplicate_key_hint(OnDuplicate::error));
-                  });
-    table::ensure_lookup_index(plan.history(), plan.key());
+    pg::rewording(
+        [&] {
+            table::ensure_open_indexes(plan.history(), plan.key());
+            table::ensure_lookup_index(plan.history(), plan.key());
+        },
+        [](ErrorData &error) {
+            if (error.sqlerrcode == ERRCODE_UNIQUE_VIOLATION)
+                pg::restate(error, error.sqlerrcode, "the source has a duplicate key",
+                            duplicate_key_hint(OnDuplicate::error));
+        });
+    leave_statistics(plan.history());
 }
 
 } // namespace scd2::snapshot

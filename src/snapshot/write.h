@@ -14,7 +14,7 @@ TransactionId write(const Plan &plan, store::Edits &edits, pg::Progress &progres
 TransactionId load(const Plan &plan, SourceRows &source, store::Edits &edits, Outcome &outcome,
                    pg::Progress &progress);
 
-// Indexes a table that this run created, which is fastest once it is full.
+// Indexes a table that this run created, which is fastest once it is full, and analyzes it.
 void index_new_table(const Plan &plan, pg::Progress &progress);
 
 } // namespace scd2::snapshot

@@ -6,7 +6,7 @@
 #include "table/indexes.h"
 
 extern "C" {
-#include "access/table.h"
+#include "access/relation.h"
 #include "catalog/pg_inherits.h"
 }
 
@@ -33,11 +33,16 @@ int64 page_count(Oid relid) {
     int64 pages = 0;
     ListCell *cell;
     foreach (cell, find_all_inheritors(relid, AccessShareLock, nullptr)) {
-        Relation part = table_open(lfirst_oid(cell), NoLock);
+        Relation part = relation_open(lfirst_oid(cell), NoLock);
         pages += RELKIND_HAS_STORAGE(part->rd_rel->relkind) ? RelationGetNumberOfBlocks(part) : 0;
-        table_close(part, NoLock);
+        relation_close(part, NoLock);
     }
     return pages;
+}
+
+void prefer_index_scans() {
+    for (const char *setting : {"enable_seqscan", "enable_bitmapscan", "jit"})
+        pg::set_for_now(setting, "off");
 }
 
 KeyList::KeyList(const table::History &history, const table::Key &key)
@@ -73,10 +78,10 @@ void KeyList::read(const Query &query, pg::Callback<void(const Version &)> handl
     for (uint32 nulls : null_patterns_)
         pg::with_fixed_settings([&] {
             Reader reader(history_, key_, query.columns);
-            pg::set_for_now("jit", "off");
             if (probes)
-                for (const char *setting : {"enable_seqscan", "enable_bitmapscan"})
-                    pg::set_for_now(setting, "off");
+                prefer_index_scans();
+            else
+                pg::set_for_now("jit", "off");
             const char *sql = pg::fill(probes ? probe : join,
                                        {{"columns", psprintf("%s%s", reader.list_sql("t"),
                                                              query.addresses ? ", t.tableoid, t.ctid" : "")},
@@ -84,13 +89,7 @@ void KeyList::read(const Query &query, pg::Callback<void(const Version &)> handl
                                         {"match", match_sql(nulls)},
                                         {"open", query.only_open ? history_.is_open_sql("t") : "true"}});
             table::cluster().stream_over(history_, keys_, "scd2_keys", sql, [&](TupleTableSlot *slot) {
-                slot_getallattrs(slot);
-                exec::Row row;
-                row.point_at(slot->tts_values, slot->tts_isnull);
-                Version version = reader.read(row);
-                if (query.addresses)
-                    version.address = reader.address(row, nullptr, 0);
-                handler(version);
+                handler(reader.read(slot, query.addresses));
             });
         });
     keys_.end();

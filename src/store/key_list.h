@@ -36,7 +36,10 @@ private:
 // The parts, as part0, part1 and so on.
 pg::Columns key_fields(const table::Key &key);
 
-// How many pages the table and its partitions have on this server.
+// Keeps old statistics from turning probes into scans, until the settings are restored.
+void prefer_index_scans();
+
+// How many pages the table or index and its partitions have on this server.
 int64 page_count(Oid relid);
 
 } // namespace scd2::store

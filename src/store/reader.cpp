@@ -57,6 +57,16 @@ Version Reader::read(exec::Row &row) {
     return version;
 }
 
+Version Reader::read(TupleTableSlot *slot, bool with_address) {
+    slot_getallattrs(slot);
+    exec::Row row;
+    row.point_at(slot->tts_values, slot->tts_isnull);
+    Version version = read(row);
+    if (with_address)
+        version.address = address(row, nullptr, 0);
+    return version;
+}
+
 Address Reader::address(exec::Row &row, const exec::HeapScan *heap, exec::RowId id) const {
     if (heap)
         return {heap->table_of(id), exec::HeapScan::tid_of(id)};

@@ -32,6 +32,8 @@ public:
     pg::Values key(exec::Row &row) { return key_(row); }
     // Without its address. It is valid until the next call.
     Version read(exec::Row &row);
+    // The same for a row of a query.
+    Version read(TupleTableSlot *slot, bool with_address);
     Address address(exec::Row &row, const exec::HeapScan *heap, exec::RowId id) const;
 
 private:

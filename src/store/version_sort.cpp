@@ -48,6 +48,13 @@ Version VersionSort::summary_in(pg::Values row) const {
     return version;
 }
 
+bool VersionSort::skip_to(pg::Values key) {
+    int order;
+    for (; (order = compare(key)) < 0; skip())
+        CHECK_FOR_INTERRUPTS();
+    return order == 0;
+}
+
 Version VersionSort::take() {
     Version version = summary_in(sorter_.take());
     const pg::Values fields = version.key.from(key_size_);

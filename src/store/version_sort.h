@@ -26,6 +26,8 @@ public:
     Version peek() const { return summary_in(sorter_.current()); }
     bool flag() const { return pg::is_true(pg::get(sorter_.current(), key_size_ + flag_field)); }
     void skip() { sorter_.advance(); }
+    // Skips the versions of lesser keys, and returns whether the next has this one.
+    bool skip_to(pg::Values key);
     // Copies the next version into the current memory context.
     Version take();
     // The same for all versions of the next key, or of this key if it is the next.

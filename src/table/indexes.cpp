@@ -108,7 +108,8 @@ bool serves_lookups(const History &history, const Key &key, Relation index) {
 
 pg::Vec<OpenIndex> ensure_open_indexes(const History &history, const Key &key) {
     pg::Vec<OpenIndex> indexes;
-    if (!key.indexable)
+    // A table that has done without may hold keys that are too long for an index.
+    if (!key.indexable || (key.is_respelled() && !has_lookup_index(history, key)))
         return indexes;
     ListCell *cell;
     foreach (cell, find_all_inheritors(history.relid, NoLock, nullptr)) {
@@ -157,6 +158,8 @@ void ensure_lookup_index(const History &history, const Key &key) {
                               {"key", pg::join(key.sql(history.relid))},
                               {"valid_from", history.meta_sql(Meta::valid_from)}}));
         });
+    if (key.is_respelled())
+        ensure_open_indexes(history, key);
 }
 
 } // namespace scd2::table

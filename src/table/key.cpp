@@ -2,6 +2,7 @@
 
 #include "pg/compat.h"
 #include "pg/settings.h"
+#include "table/immutable_concat.h"
 
 extern "C" {
 #include "access/detoast.h"
@@ -140,9 +141,9 @@ void add_part(Key &key, pg::Expression expression, const char *text) {
             errdetail("A key may use only built-in immutable functions, text conversion and concatenation."),
             errhint("Compute it as a column of the source query, and name that column."));
     key.fixed_text = inspection.fixed_text;
-    key.indexable &=
-        key.fixed_text.needs_nothing() &&
-        !contain_mutable_functions(reinterpret_cast<Node *>(expression_planner(expression.tree)));
+    Expr *indexed = expression.column() >= 0 ? expression.tree : with_immutable_concat(expression.tree);
+    key.indexable &= key.fixed_text.needs_nothing() &&
+                     !contain_mutable_functions(reinterpret_cast<Node *>(expression_planner(indexed)));
 
     for (const KeyPart &part : key.parts)
         if (equal(part.expression.tree, expression.tree))
@@ -153,7 +154,8 @@ void add_part(Key &key, pg::Expression expression, const char *text) {
                 errhint("Combine some of them in one expression."));
     key.parts.push({expression,
                     {name, expression.type(), -1, exprCollation(node_of(expression))},
-                    get_typlen(expression.type())});
+                    get_typlen(expression.type()),
+                    indexed});
 }
 
 // As an index would store the value.
@@ -295,13 +297,25 @@ bool Key::same_as(const Key &other) const {
     });
 }
 
+bool Key::is_respelled() const {
+    return indexable && std::ranges::any_of(
+                            parts, [](const KeyPart &part) { return part.indexed != part.expression.tree; });
+}
+
+Key Key::as_written() const {
+    Key key = *this;
+    key.indexable &= !is_respelled();
+    return key;
+}
+
 pg::Vec<Node *> Key::trees(Oid relid) const {
     AttrMap *attributes = make_attrmap(columns.size());
     for (int position : columns_used())
         attributes->attnums[position] = get_attnum(relid, columns[position].name);
     return parts.map([&](const KeyPart &part) {
         bool whole_row;
-        return map_variable_attnos(node_of(part.expression), 1, 0, attributes, InvalidOid, &whole_row);
+        return map_variable_attnos(reinterpret_cast<Node *>(indexable ? part.indexed : part.expression.tree),
+                                   1, 0, attributes, InvalidOid, &whole_row);
     });
 }
 
@@ -338,7 +352,8 @@ void Key::check_size(pg::Values key) const {
                 bytes += parts[i].length > 0 ? parts[i].length : size_of(parts[i], key.datums[i]);
         return bytes;
     };
-    if (indexable &&
+    // The table may have no index. If it has, that refuses the key.
+    if (indexable && !is_respelled() &&
         total([](const KeyPart &, Datum value) { return toast_raw_datum_size(value); }) > max_key_bytes &&
         total(compressed_size) > max_key_bytes)
         ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED), errmsg("key %s is too long", describe(key)),

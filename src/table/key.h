@@ -28,6 +28,7 @@ struct KeyPart {
     pg::Expression expression; // over Key::columns
     pg::Column value;          // its name is the part as messages show it
     int16 length;              // of its type
+    Expr *indexed;             // the same value, as indexes and queries compute it
 };
 
 struct Key {
@@ -54,6 +55,12 @@ struct Key {
     // The positions of the columns that are parts by themselves.
     pg::Vec<int> plain_columns() const;
     bool same_as(const Key &other) const;
+
+    // Whether only another spelling makes it indexable. Tables from version 0.1.0 have no indexes on such a
+    // key.
+    bool is_respelled() const;
+    // The key with the caller's spelling in trees() and sql().
+    Key as_written() const;
 
     // The parts with Vars that are attributes of this relation, which has the columns that they use.
     pg::Vec<Node *> trees(Oid relid) const;

@@ -16,10 +16,7 @@ Pasts::Pasts(const Plan &plan, Candidates &candidates, pg::Progress &progress)
         open.start();
         auto add_unless_open = [&](pg::Values key) {
             progress.count_row();
-            int order;
-            for (; (order = open.compare(key)) < 0; open.skip())
-                CHECK_FOR_INTERRUPTS();
-            if (order > 0)
+            if (!open.skip_to(key))
                 keys.add(key);
         };
         if (plan.rules.on_duplicate != OnDuplicate::error)

@@ -40,6 +40,7 @@ public:
     // Counts of everything that the finder saw.
     Impact impact;
     int64 open_count = 0;
+    bool has_open_count = true;
     int64 discarded = 0; // source rows
 
 private:

@@ -8,6 +8,11 @@
 
 namespace scd2::snapshot {
 
+// A table with fewer keys is read whole in next to no time.
+constexpr int64 large_table_keys = 10'000;
+// The setting scd2.debug_assume_large_tables.
+inline bool assume_large_tables = false;
+
 // A finder need read neither the source nor the open versions, if it knows otherwise what they hold.
 struct Search {
     const Plan &plan;
@@ -30,14 +35,22 @@ struct Finder {
 // For a log: passes on the events that no earlier run has had, and no open versions.
 bool find_new_events(const Search &search);
 
+// For a few source rows: reads the open versions of their keys through the index, and those in the delete
+// scope.
+bool find_by_probes(const Search &search);
+
+// Does what the next does, faster, for a key that is one integer with few gaps.
+bool find_by_dense_keys(const Search &search);
+
 // Matches only keys, and passes on those with a row or version that the previous run did not see.
 bool find_recent_rows(const Search &search);
 
 bool find_by_fingerprints(const Search &search);
 
 // In the order in which they are tried; the last suits any run. The second is set when the library is loaded.
-inline std::array finders{Finder{"new events", find_new_events}, Finder{},
-                          Finder{"recent rows", find_recent_rows},
-                          Finder{"fingerprint", find_by_fingerprints}};
+inline std::array finders{
+    Finder{"new events", find_new_events},   Finder{},
+    Finder{"probe", find_by_probes},         Finder{"recent rows, dense keys", find_by_dense_keys},
+    Finder{"recent rows", find_recent_rows}, Finder{"fingerprint", find_by_fingerprints}};
 
 } // namespace scd2::snapshot

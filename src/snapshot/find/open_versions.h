@@ -14,7 +14,7 @@ class OpenVersions {
 public:
     OpenVersions(const Plan &plan, const Queries &queries)
         : reader(plan.history(), plan.key(), plan.columns), rows(queries.read_open(plan, reader)),
-          scope_field_(plan.delete_scope_sql ? reader.names().size() + 2 : -1) {}
+          in_scope(queries.in_scope), scope_field_(plan.delete_scope_sql ? reader.names().size() + 2 : -1) {}
 
     template <class Visit>
     void scan(Visit visit) {
@@ -33,6 +33,7 @@ public:
 
     store::Reader reader;
     exec::Rows rows;
+    const std::optional<pg::Select> &in_scope;
 
 private:
     int scope_field_;

@@ -154,7 +154,7 @@ RecentRows::RecentRows(const Plan &plan, SourceRows &source, OpenVersions *open)
     recent_span_ = next - previous_.horizon;
 }
 
-RecentRows::Finding RecentRows::survey() const {
+RecentRows::Finding RecentRows::read_headers() const {
     if (!applies_)
         return Finding::unusable;
     int64 count = 0;

@@ -37,7 +37,7 @@ public:
         none_changed,
     };
     // Reads the source's tuple headers, and the table's too if the source is as it was.
-    Finding survey() const;
+    Finding survey() const { return finding_ ? *finding_ : *(finding_ = read_headers()); }
     bool applies() const { return applies_; }
 
     bool is_recent_row(const exec::Row &row) const {
@@ -54,6 +54,7 @@ public:
     bytea *bookmark(int64 source_count, int64 open_count, int64 stale, TransactionId own_id) const;
 
 private:
+    Finding read_headers() const;
     // Freezing keeps the raw xmin. One from an earlier epoch may look recent, which is harmless.
     bool is_recent(TransactionId writer) const {
         return static_cast<TransactionId>(writer - previous_.horizon) < recent_span_ ||
@@ -67,6 +68,7 @@ private:
     Bookmark previous_{};
     uint32 recent_span_ = 0;
     bool applies_ = false;
+    mutable std::optional<Finding> finding_;
 };
 
 } // namespace scd2::snapshot

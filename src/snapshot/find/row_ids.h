@@ -17,6 +17,9 @@ public:
         sorter_.add(sorter_.blank());
     }
 
+    int64 size() const { return sorter_.size(); }
+    void end() { sorter_.end(); }
+
     void visit_all(pg::Progress &progress, pg::Callback<void(exec::RowId, bool)> visit) {
         pg::Scratch scratch;
         for (sorter_.start(); TupleTableSlot *row = sorter_.current(); sorter_.advance()) {
