@@ -96,3 +96,24 @@ class Handwritten:
                    {self.start} AS dbt_updated_at, {self.start} AS dbt_valid_from, {end} AS dbt_valid_to
             FROM {relation}
         """
+
+
+def small_batch(batch: str, target: str, scope: str | None) -> str:
+    """A run for a few rows of (id, region, v, note), which finds their versions through the index."""
+    deletion = f"""
+        UPDATE {target} h SET dbt_valid_to = now()
+        WHERE dbt_valid_to IS NULL AND {scope} AND NOT EXISTS (SELECT FROM {batch} s WHERE s.id = h.id)
+    """
+    return f"""
+        WITH changes AS MATERIALIZED (
+            SELECT h.ctid AS old, s.* FROM {batch} s
+            LEFT JOIN {target} h ON h.id = s.id AND dbt_valid_to IS NULL
+            WHERE h.id IS NULL OR (s.region, s.v, s.note) IS DISTINCT FROM (h.region, h.v, h.note)
+        ), closed AS (
+            UPDATE {target} SET dbt_valid_to = now()
+            WHERE ctid = ANY (ARRAY(SELECT old FROM changes)) RETURNING 1
+        )
+        INSERT INTO {target} SELECT id, region, v, note, md5(id || '|' || (SELECT now()::text)), now(), now()
+        FROM changes WHERE (SELECT count(*) FROM closed) >= 0;
+        {deletion if scope else ""}
+    """

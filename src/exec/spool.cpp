@@ -64,8 +64,17 @@ void Sorter::advance() {
 
 pg::Values Sorter::take() {
     TupleDesc columns = current_->tts_tupleDescriptor;
-    const pg::Values row = pg::Values::allocate(columns->natts);
-    heap_deform_tuple(ExecCopySlotHeapTuple(current_), columns, row.datums, row.nulls);
+    // One allocation holds the tuple and its values. The slot has it in a heap tuple's guise.
+    HeapTupleData tuple = reinterpret_cast<MinimalTupleTableSlot *>(current_)->minhdr;
+    const size_t length = tuple.t_len - MINIMAL_TUPLE_OFFSET;
+    const size_t values_at = MAXALIGN(tuple.t_len);
+    auto *bytes = static_cast<char *>(palloc(values_at + columns->natts * (sizeof(Datum) + sizeof(bool))));
+    memcpy(bytes + MINIMAL_TUPLE_OFFSET, reinterpret_cast<char *>(tuple.t_data) + MINIMAL_TUPLE_OFFSET,
+           length);
+    tuple.t_data = reinterpret_cast<HeapTupleHeader>(bytes);
+    auto *datums = reinterpret_cast<Datum *>(bytes + values_at);
+    const pg::Values row(datums, reinterpret_cast<bool *>(datums + columns->natts));
+    heap_deform_tuple(&tuple, columns, row.datums, row.nulls);
     advance();
     return row;
 }

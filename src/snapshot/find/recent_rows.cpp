@@ -170,7 +170,10 @@ RecentRows::Finding RecentRows::read_headers() const {
     };
     // A sample shows whether too much is recent, and usually whether anything is.
     constexpr int64 sample_size = 1 << 16;
-    const BlockNumber stride = std::clamp<int64>(previous_.source_count / sample_size, 1, 64);
+    constexpr int64 sample_pages = 1 << 10; // for a filter that passes few rows
+    const int64 pages = source_.rows().heap()->block_count();
+    const BlockNumber stride =
+        std::clamp<int64>(std::max(previous_.source_count / sample_size, pages / sample_pages), 1, 64);
     count_source(stride, most_recent() / stride);
     if (recent > most_recent() / stride)
         return Finding::unusable;
