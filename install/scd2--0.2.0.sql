@@ -4,7 +4,9 @@
 \ir arguments.sql
 \ir snapshot.sql
 \ir lookups.sql
+\ir more_lookups.sql
 \ir lookup_ddl.sql
+\ir history_views.sql
 \ir citus.sql
 \ir portable_result.sql
 \ir inspecting.sql
@@ -12,6 +14,7 @@
 \ir run_log.sql
 \ir kept.sql
 \ir jobs.sql
+\ir capture.sql
 \ir protection.sql
 \ir view_support.sql
 \ir views.sql

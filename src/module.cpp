@@ -1,6 +1,9 @@
 // Loading the library, and the casts behind the argument types.
+#include "admin/call.h"
 #include "citus/citus.h"
+#include "jobs/run.h"
 #include "lookup/inline/inline.h"
+#include "lookup/settings.h"
 #include "pg/time.h"
 #include "snapshot/find/finder.h"
 
@@ -20,8 +23,10 @@ void _PG_init(void) { // NOLINT(bugprone-reserved-identifier)
         "scd2.debug_assume_large_tables", "Chooses finders as if every table were large.",
         "It changes only how long a run takes.", &scd2::snapshot::assume_large_tables, false, PGC_USERSET,
         GUC_NOT_IN_SAMPLE | GUC_NO_SHOW_ALL, nullptr, nullptr, nullptr);
+    scd2::lookup::define_settings();
     MarkGUCPrefixReserved("scd2");
     scd2::lookup::install_inlining_hook();
+    scd2::admin::apply_captured_changes = scd2::jobs::apply_captured_changes;
     scd2::citus::install();
 }
 

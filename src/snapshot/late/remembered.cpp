@@ -35,7 +35,7 @@ void Remembered::load(Candidates &candidates) {
         if (!filter.may_hold(event.key))
             return;
         CHECK_FOR_INTERRUPTS();
-        for (const Wanted &key : std::ranges::equal_range(keys, event.key, {}, &Wanted::hash))
+        for (const Wanted &key : pg::equal_span(keys, event.key, &Wanted::hash))
             if (event.time >= key.since) {
                 const pg::Values row = sorted_.blank();
                 row.set(0, pg::nullable(key.number));
@@ -57,8 +57,10 @@ void Remembered::next_key() {
     pg::Vec<runlog::Entry> known;
     while (sorted_.current() && DatumGetInt64(sorted_.current()->tts_values[0]) == number_) {
         const pg::Values row = sorted_.take();
-        known.push(
-            {0, DatumGetInt64(row.datums[1]), static_cast<uint8>(row.datums[2]), pg::view_of(row.datums[3])});
+        const Time time = DatumGetInt64(row.datums[1]);
+        known.push({0, time,
+                    plan_.rules.is_future(time) ? uint8{mistyped} : static_cast<uint8>(row.datums[2]),
+                    pg::view_of(row.datums[3])});
     }
     known_ = known;
     number_++;
@@ -93,15 +95,17 @@ int Remembered::compare_at_its_time(pg::Values row) {
     return order;
 }
 
-void Remembered::remember(pg::Values row, runlog::Parts &events) {
+bool Remembered::recall(pg::Values row, runlog::Parts *events) {
     const runlog::Entry event =
         names_(row, DatumGetInt64(row.datums[fields_.updated_at]), row.from(fields_.rank + 1));
     const std::array name{event.key, static_cast<uint64>(event.time),
                           XXH3_64bits(event.body.data(), event.body.size())};
+    if (std::ranges::count(at(event.time), event.body, &runlog::Entry::body) > 0)
+        return true;
     // Copies of a row come one after the other.
-    if (std::exchange(last_added_, name) != name &&
-        std::ranges::count(at(event.time), event.body, &runlog::Entry::body) == 0)
-        events.add(event);
+    if (events && std::exchange(last_added_, name) != name)
+        events->add(event);
+    return false;
 }
 
 } // namespace scd2::snapshot
