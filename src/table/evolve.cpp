@@ -172,8 +172,8 @@ const char *key_as_blocker(const History &history, const pg::Column &wanted) {
     if (!history.adopted)
         return nullptr;
     Narrowing narrowing{get_attnum(history.relid, wanted.name), wanted.type};
-    Key key = history.key();
-    for (Node *part : key.as_written().trees(history.relid))
+    const Key key = history.key().as_written();
+    for (Node *part : key.trees(history.relid))
         if (Narrowing::found_in(part, &narrowing))
             return psprintf("the key %s, which scd2_alter() can change", pg::join(history.layout.key));
     return nullptr;
