@@ -9,26 +9,32 @@ extern "C" {
 namespace scd2::admin {
 namespace {
 
-// Sorts entries by their hash and then their time.
+struct KeyPeriod {
+    uint64 hash;
+    uint64 sortable_start;
+    Timestamp end;
+
+    static KeyPeriod of(uint64 hash, const Period &period) {
+        return {hash, pg_hton64(period.start ^ PG_INT64_MIN), period.end};
+    }
+    Timestamp start() const { return static_cast<Timestamp>(pg_ntoh64(sortable_start)) ^ PG_INT64_MIN; }
+};
+
+struct IdKey {
+    uint64 hash;
+    uint64 key_hash;
+};
+
+// Sorts entries by their bytes.
+template <class Entry>
 class Entries {
 public:
-    struct Entry {
-        uint64 hash;
-        uint64 other;
-        Timestamp time = 0;
-    };
-
-    void add(const Entry &entry) {
-        const std::array order{entry.hash, pg_hton64(entry.time ^ PG_INT64_MIN)};
-        sort_.add({reinterpret_cast<const char *>(&order), sizeof order},
-                  {reinterpret_cast<const char *>(&entry), sizeof entry});
-    }
+    void add(const Entry &entry) { sort_.add({reinterpret_cast<const char *>(&entry), sizeof entry}, {}); }
 
     // Calls `handler` for each entry and the next, if their hashes are equal.
-    template <class Handler>
-    void each_pair(Handler handler) {
+    void each_pair(auto handler) {
         std::optional<Entry> previous;
-        for (sort_.start(); std::optional<std::string_view> bytes = sort_.next();) {
+        for (sort_.start(); std::optional<std::string_view> bytes = sort_.next_key();) {
             const Entry &entry = *reinterpret_cast<const Entry *>(bytes->data());
             if (previous && previous->hash == entry.hash)
                 handler(*previous, entry);
@@ -49,26 +55,25 @@ const store::KeySet *find_suspects(store::Scan &versions, bool gaps) {
     // If more keys than this are faulty, some sound ones are examined needlessly.
     constexpr int64 expected_suspects = 2'000'000;
     auto *suspects = pg::make<store::KeySet>(expected_suspects);
-    Entries periods; // a key, a version's end and its start
-    Entries ids;     // an id and its key
+    Entries<KeyPeriod> periods;
+    Entries<IdKey> ids;
     versions.skim([&](pg::Values key, const Period &period, NullableDatum id) {
         const uint64 hash = versions.hash(key);
         if (!period.is_sound() || id.isnull || key.are_null(versions.key.size()))
             suspects->add(hash);
-        periods.add({hash, static_cast<uint64>(period.end), period.start});
+        periods.add(KeyPeriod::of(hash, period));
         if (!id.isnull) {
             const std::string_view bytes = pg::view_of(id.value);
             ids.add({XXH3_64bits(bytes.data(), bytes.size()), hash});
         }
     });
-    periods.each_pair([&](const Entries::Entry &earlier, const Entries::Entry &later) {
-        if (const auto end = static_cast<Timestamp>(earlier.other);
-            end > later.time || (gaps && end < later.time))
+    periods.each_pair([&](const KeyPeriod &earlier, const KeyPeriod &later) {
+        if (earlier.end > later.start() || (gaps && earlier.end < later.start()))
             suspects->add(later.hash);
     });
-    ids.each_pair([&](const Entries::Entry &one, const Entries::Entry &next) {
-        suspects->add(one.other);
-        suspects->add(next.other);
+    ids.each_pair([&](const IdKey &one, const IdKey &next) {
+        suspects->add(one.key_hash);
+        suspects->add(next.key_hash);
     });
     return suspects;
 }

@@ -1,5 +1,8 @@
 #include "exec/byte_sort.h"
 
+#include <bit>
+#include <numeric>
+
 extern "C" {
 #include "commands/tablespace.h"
 #include "port/pg_bswap.h"
@@ -11,6 +14,7 @@ namespace {
 constexpr size_t largest_batch = size_t{4} * 1024 * 1024;
 constexpr size_t tape_buffer_size = size_t{2} * BLCKSZ;
 constexpr size_t fewest_merged_runs = 4;
+constexpr size_t most_compared_entries = 32;
 
 } // namespace
 
@@ -47,6 +51,8 @@ bool ByteSort::Run::advance() {
             return false;
         record = reinterpret_cast<const Record *>(rest);
         rest += record->size();
+        // There are more runs than the processor can follow by itself.
+        __builtin_prefetch(rest + 2 * PG_CACHE_LINE_SIZE);
     }
     head = Entry::of(record);
     return true;
@@ -87,13 +93,42 @@ void ByteSort::add(std::string_view key, std::string_view value) {
     largest_record_ = std::max(largest_record_, header.size());
 }
 
+// Deals the entries into piles by the first eight bits in which their prefixes differ, and sorts each pile.
+// That spares most comparisons, whose outcomes the processor cannot predict.
+void ByteSort::sort(std::span<Entry> entries) {
+    std::array<uint64, 2> differing{};
+    if (entries.size() > most_compared_entries)
+        for (const Entry &entry : entries)
+            for (int word : {0, 1})
+                differing[word] |= entry.prefix[word] ^ entries[0].prefix[word];
+    const int word = differing[0] ? 0 : 1;
+    if (!differing[word])
+        return std::sort(entries.begin(), entries.end());
+    const int shift = std::max<int>(std::bit_width(differing[word]), 8) - 8;
+    auto pile_of = [&](const Entry &entry) -> uint8 { return entry.prefix[word] >> shift; };
+
+    std::array<uint32, 256> next{}, ends{};
+    for (const Entry &entry : entries)
+        ends[pile_of(entry)]++;
+    std::partial_sum(ends.begin(), ends.end(), ends.begin());
+    std::copy(ends.begin(), ends.end() - 1, next.begin() + 1);
+    for (uint32 pile = 0, start = 0; pile < ends.size(); start = ends[pile++]) {
+        // Each swap puts one entry in its pile, and need not wait for the swap before it.
+        while (next[pile] < ends[pile])
+            for (uint32 i = next[pile]; i < ends[pile]; i++)
+                std::swap(entries[i], entries[next[pile_of(entries[i])]++]);
+        if (ends[pile] - start > 1)
+            sort(entries.subspan(start, ends[pile] - start));
+    }
+}
+
 void ByteSort::flush_batch() {
     const size_t size = batch_free_ - batch_;
     if (size == 0)
         return;
     MemoryContext outer = MemoryContextSwitchTo(context_);
     std::span entries(entries_, entries_end_);
-    std::sort(entries.begin(), entries.end());
+    sort(entries);
     if (size <= memory_left_) {
         memory_left_ -= size;
         char *place = static_cast<char *>(MemoryContextAllocHuge(context_, size));
@@ -186,6 +221,11 @@ const ByteSort::Record *ByteSort::next_merged() {
 std::optional<std::string_view> ByteSort::next() {
     const Record *record = next_merged();
     return record ? std::optional(record->value()) : std::nullopt;
+}
+
+std::optional<std::string_view> ByteSort::next_key() {
+    const Record *record = next_merged();
+    return record ? std::optional(record->key()) : std::nullopt;
 }
 
 void ByteSort::end() {

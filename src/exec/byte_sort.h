@@ -22,6 +22,8 @@ public:
     void start();
     // The value with the next key. It is aligned for any type, and valid until the next call.
     std::optional<std::string_view> next();
+    // The same for the key itself, which is aligned only if it has no value.
+    std::optional<std::string_view> next_key();
     void end();
 
 private:
@@ -55,6 +57,7 @@ private:
         void close();
     };
 
+    static void sort(std::span<Entry> entries);
     void flush_batch();
     LogicalTape *new_tape();
     void keep_tape(LogicalTape *tape);
