@@ -1,5 +1,8 @@
 #include "exec/sort_key.h"
 
+#include <bit>
+#include <cmath>
+
 extern "C" {
 #include "access/genam.h"
 #include "access/table.h"
@@ -26,10 +29,19 @@ bool is_citext(Oid type) {
 
 } // namespace
 
-SortKey::Kind SortKey::kind_of(const pg::Column &column) {
+SortKey::Part SortKey::part_of(const pg::Column &column) {
     if (OidIsValid(column.collation) && !get_collation_isdeterministic(column.collation))
-        return Kind::none;
-    switch (const Oid type = getBaseType(column.type)) {
+        return {Kind::none};
+    Oid type = getBaseType(column.type);
+    // oidvector, for one, has elements and an order of its own.
+    const bool is_array = lookup_type_cache(type, TYPECACHE_CMP_PROC)->cmp_proc == F_BTARRAYCMP;
+    if (is_array)
+        type = getBaseType(get_element_type(type));
+    return {kind_of(type), is_array, labels_of(type)};
+}
+
+SortKey::Kind SortKey::kind_of(Oid type) {
+    switch (type) {
     case BOOLOID:
     case INT2OID:
         return Kind::int16;
@@ -37,9 +49,14 @@ SortKey::Kind SortKey::kind_of(const pg::Column &column) {
     case INT4OID:
         return Kind::int32;
     case INT8OID:
+    case TIMEOID:
     case TIMESTAMPOID:
     case TIMESTAMPTZOID:
         return Kind::int64;
+    case FLOAT4OID:
+        return Kind::float4;
+    case FLOAT8OID:
+        return Kind::float8;
     case UUIDOID:
         return Kind::uuid;
     case BYTEAOID:
@@ -57,18 +74,44 @@ SortKey::Kind SortKey::kind_of(const pg::Column &column) {
 }
 
 bool SortKey::can_write(const pg::Columns &columns) {
-    return !columns.map(kind_of).contains(Kind::none);
+    return std::ranges::none_of(columns.map(part_of),
+                                [](const Part &part) { return part.kind == Kind::none; });
 }
 
-SortKey::SortKey(const pg::Columns &columns) : kinds_(columns.map(kind_of)), labels_(columns.map(labels_of)) {
+SortKey::SortKey(const pg::Columns &columns) : parts_(columns.map(part_of)) {
     initStringInfo(&bytes_);
 }
 
 void SortKey::add(int column, NullableDatum value) {
+    const Part &part = parts_[column];
+    if (part.is_array && !value.isnull)
+        add_array(part, value.value);
+    else
+        add_scalar(part, value);
+}
+
+// Arrays compare by their elements, then by how many they have, and then by their shape.
+void SortKey::add_array(const Part &part, Datum value) {
+    appendStringInfoCharMacro(&bytes_, false);
+    ArrayType *array = DatumGetArrayTypeP(value);
+    ArrayIterator elements = array_create_iterator(array, 0, nullptr);
+    for (NullableDatum element; array_iterate(elements, &element.value, &element.isnull);) {
+        appendStringInfoCharMacro(&bytes_, true);
+        add_scalar(part, element);
+    }
+    array_free_iterator(elements);
+    appendStringInfoCharMacro(&bytes_, false);
+    appendStringInfoCharMacro(&bytes_, ARR_NDIM(array));
+    // The lower bounds follow the lengths.
+    for (int number : std::span(ARR_DIMS(array), size_t{2} * ARR_NDIM(array)))
+        add_integer(number, sizeof(int32));
+}
+
+void SortKey::add_scalar(const Part &part, NullableDatum value) {
     appendStringInfoCharMacro(&bytes_, value.isnull);
     if (value.isnull)
         return;
-    switch (kinds_[column]) {
+    switch (part.kind) {
     case Kind::none:
         elog(ERROR, "a type cannot be sorted as bytes");
     case Kind::int16:
@@ -77,6 +120,10 @@ void SortKey::add(int column, NullableDatum value) {
         return add_integer(DatumGetInt32(value.value), sizeof(int32));
     case Kind::int64:
         return add_integer(DatumGetInt64(value.value));
+    case Kind::float4:
+        return add_float(DatumGetFloat4(value.value));
+    case Kind::float8:
+        return add_float(DatumGetFloat8(value.value));
     case Kind::uuid:
         return appendBinaryStringInfo(&bytes_, DatumGetCString(value.value), UUID_LEN);
     case Kind::bytea:
@@ -93,7 +140,7 @@ void SortKey::add(int column, NullableDatum value) {
     case Kind::text:
         return add_text(pg::view_of(value.value));
     case Kind::label:
-        return add_label(column, DatumGetObjectId(value.value));
+        return add_label(part.labels, DatumGetObjectId(value.value));
     case Kind::citext: {
         const std::string_view text = pg::view_of(value.value);
         return add_text(str_tolower(text.data(), text.size(), DEFAULT_COLLATION_OID));
@@ -106,13 +153,12 @@ void SortKey::add(int column, NullableDatum value) {
 
 // Adding a label can renumber the others. Reading them under the query's snapshot gives every parallel worker
 // the same numbers.
-pg::Vec<SortKey::Label> SortKey::labels_of(const pg::Column &column) {
+pg::Vec<SortKey::Label> SortKey::labels_of(Oid type) {
     pg::Vec<Label> labels;
-    if (kind_of(column) != Kind::label)
+    if (!type_is_enum(type))
         return labels;
     ScanKeyData key;
-    ScanKeyInit(&key, Anum_pg_enum_enumtypid, BTEqualStrategyNumber, F_OIDEQ,
-                ObjectIdGetDatum(getBaseType(column.type)));
+    ScanKeyInit(&key, Anum_pg_enum_enumtypid, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(type));
     Relation catalog = table_open(EnumRelationId, AccessShareLock);
     SysScanDesc scan = systable_beginscan(catalog, EnumTypIdLabelIndexId, true,
                                           ActiveSnapshotSet() ? GetActiveSnapshot() : nullptr, 1, &key);
@@ -131,8 +177,7 @@ pg::Vec<SortKey::Label> SortKey::labels_of(const pg::Column &column) {
 }
 
 // A label that is newer than the snapshot comes after all others.
-void SortKey::add_label(int column, Oid id) {
-    const pg::Vec<Label> &labels = labels_[column];
+void SortKey::add_label(const pg::Vec<Label> &labels, Oid id) {
     const Label *label = std::ranges::lower_bound(labels, id, {}, &Label::id);
     const bool known = label != labels.end() && label->id == id;
     add_integer(known ? static_cast<int32>(label->order) : PG_INT32_MAX, sizeof(int32));
@@ -144,6 +189,12 @@ void SortKey::add_label(int column, Oid id) {
 void SortKey::add_text(std::string_view text) {
     appendBinaryStringInfo(&bytes_, text.data(), text.size());
     appendStringInfoCharMacro(&bytes_, 0);
+}
+
+// The bits of a magnitude rise with it. Both zeros are equal, as are all NaNs, which come last.
+void SortKey::add_float(float8 number) {
+    const int64 magnitude = std::bit_cast<int64>(std::fabs(number));
+    add_integer(std::isnan(number) ? PG_INT64_MAX : number < 0 ? -magnitude : magnitude);
 }
 
 // The number of whole digits with the value's sign, then the digits. Infinity and NaN have the most, and

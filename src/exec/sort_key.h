@@ -20,21 +20,45 @@ public:
     std::string_view bytes() const { return {bytes_.data, static_cast<size_t>(bytes_.len)}; }
 
 private:
-    enum class Kind { none, int16, int32, int64, numeric, uuid, bytea, text, padded_text, citext, label };
+    enum class Kind {
+        none,
+        int16,
+        int32,
+        int64,
+        float4,
+        float8,
+        numeric,
+        uuid,
+        bytea,
+        text,
+        padded_text,
+        citext,
+        label
+    };
 
     struct Label {
         Oid id;
         float4 order;
     };
 
-    static pg::Vec<Label> labels_of(const pg::Column &column);
-    void add_label(int column, Oid id);
-    static Kind kind_of(const pg::Column &column);
+    // For an array, this describes the elements.
+    struct Part {
+        Kind kind;
+        bool is_array;
+        pg::Vec<Label> labels; // of an enum, in order of id
+    };
+
+    static Part part_of(const pg::Column &column);
+    static Kind kind_of(Oid type);
+    static pg::Vec<Label> labels_of(Oid type);
+    void add_scalar(const Part &part, NullableDatum value);
+    void add_array(const Part &part, Datum value);
+    void add_label(const pg::Vec<Label> &labels, Oid id);
+    void add_float(float8 number);
     void add_numeric(Datum value);
     void add_text(std::string_view text);
 
-    pg::Vec<Kind> kinds_;
-    pg::Vec<pg::Vec<Label>> labels_; // of each column that is an enum, in order of id
+    pg::Vec<Part> parts_;
     StringInfoData bytes_;
 };
 

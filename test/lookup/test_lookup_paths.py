@@ -34,6 +34,20 @@ KEY_COLUMNS = {
         "k": """CASE n WHEN 1 THEN 'NaN' WHEN 2 THEN 'Infinity' WHEN 3 THEN '-Infinity'
                 ELSE round(n::numeric * n * n / 1000, 3 + day) END"""
     },
+    "time": {"k": "time '12:00' + n * interval '1 ms'"},
+    "real": {"k": "(n / 7.0)::real"},
+    "double precision": {
+        "k": """CASE n WHEN 0 THEN 0::float8 * (-1) ^ day WHEN 1 THEN CASE day % 2 WHEN 0 THEN 'NaN' ELSE -'NaN'::float8 END
+                WHEN 2 THEN 'Infinity' WHEN 3 THEN '-Infinity' ELSE n * 1e200::float8 ^ (n % 2) END"""
+    },
+    "arrays that start alike": {
+        "k": "CASE WHEN n % 6 <> 5 THEN (ARRAY[nullif(n % 5, 0), n % 7, NULL])[:abs(n) % 4] END",
+        "l": "n",
+    },
+    "arrays of other shapes": {
+        "k": """format((ARRAY['{%s,x}', '{{%s,x}}', '{{%s},{x}}', '[0:1]={%s,x}'])[1 + abs(n) % 4],
+                       sign(n) || '.' || abs(n) / 4)::text[]"""
+    },
     "parts that could run together": {
         "k": "repeat('x', abs(n) % 7)",
         "l": "repeat('x', n % 5) || n / 35 || n % 35",
