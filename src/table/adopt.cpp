@@ -75,10 +75,18 @@ pg::Columns meta_columns(const History &history, bool tombstones) {
 Oid find_namesake(const RangeVar *name) {
     pg::Result similar{};
     pg::with_fixed_settings([&] {
+        // To use the index, this spells the name letter by letter, in each way that some relation's name
+        // starts.
         similar = pg::run(R"(
+            WITH RECURSIVE spellings (start, rest) AS (
+                SELECT '', $2
+                UNION
+                SELECT start || letter, substr(rest, 2)
+                FROM spellings, left(rest, 1) AS given, LATERAL (VALUES (given), (lower(given)), (upper(given))) AS v (letter)
+                WHERE rest <> '' AND starts_with(
+                    (SELECT min(relname) FROM pg_class WHERE relname >= (start || letter)::name COLLATE "C"), start || letter))
             SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-            WHERE c.relkind IN ('r', 'p') AND length(c.relname) = length($2)
-              AND lower(c.relname::text COLLATE "default") = lower($2)
+            WHERE c.relkind IN ('r', 'p') AND c.relname = ANY (ARRAY(SELECT start::name COLLATE "C" FROM spellings WHERE rest = ''))
               AND lower(n.nspname::text COLLATE "default") = lower($1))",
                           {name->schemaname, name->relname});
     });

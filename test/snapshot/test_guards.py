@@ -179,13 +179,25 @@ def test_a_source_may_read_its_own_target(conn):
 
 @pytest.mark.parametrize(
     ("existing", "new"),
-    [('"Snap"', "Snap"), ("snap", '"SNAP"'), ('"Old".snap', "Old.snap"), ('"Été"', "été")],
+    [
+        ('"Snap"', "Snap"),
+        ("snap", '"SNAP"'),
+        ('"Old".snap', "Old.snap"),
+        ('"Été"', "été"),
+        ('"sRc_%2b"', '"SrC_%2B"'),
+    ],
 )
 def test_names_that_differ_only_in_case(conn, existing, new):
     make_source(conn)
     run(conn, target=existing)
     assert assert_guarded(conn, existing, target=new) == {"inserted": 3}
     assert run(conn, target=new) == {"unchanged": 3}
+
+
+def test_a_name_that_only_starts_alike_is_no_obstacle(conn):
+    make_source(conn)
+    for target in ('"Snap"', "sna", "snaps"):
+        assert run(conn, target=target) == {"inserted": 3}
 
 
 def test_a_namesake_that_is_no_history_table_is_no_obstacle(conn):
