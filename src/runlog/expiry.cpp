@@ -46,6 +46,10 @@ void expire_own(const char *table_id, TimestampTz horizon) {
 }
 
 void expire_abandoned(TimestampTz horizon) {
+    // It looks through every table's rows, so once is enough for a job.
+    static TimestampTz done_in = 0;
+    if (std::exchange(done_in, GetCurrentStatementStartTimestamp()) == GetCurrentStatementStartTimestamp())
+        return;
     static SPIPlanPtr plan = nullptr;
     run_as_owner(plan, R"(
         WITH marks AS (
