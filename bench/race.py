@@ -36,7 +36,7 @@ def race(bench: Bench, workload: Workload, engine_types: list[type[Engine]] | No
         workload.create_source(conn)
         starts = [_clock(conn)]
         if not workload.first_load:
-            _load_histories(conn, workload, engines)
+            load_histories(conn, workload, engines)
         conn.execute("CHECKPOINT")
 
         samples: dict[str, list[float]] = {engine.name: [] for engine in engines}
@@ -46,7 +46,7 @@ def race(bench: Bench, workload: Workload, engine_types: list[type[Engine]] | No
             if not workload.first_load:
                 workload.change_source(conn, turn)
             for engine in running:
-                samples[engine.name].append(_timed_run(conn, engine, turn))
+                samples[engine.name].append(timed_run(conn, engine, turn))
             staying = [e for e in running if e.name != "dbt" or turn + 1 < bench.options.dbt_repeats]
             if running and (staying != running or turn + 1 == repeats):
                 _check_agreement(conn, workload, running, starts)
@@ -61,7 +61,7 @@ def _clock(conn: Connection) -> datetime:
     return now
 
 
-def _load_histories(conn: Connection, workload: Workload, engines: list[Engine]) -> None:
+def load_histories(conn: Connection, workload: Workload, engines: list[Engine]) -> None:
     for engine in engines:
         if workload.earlier_history:
             conn.execute(f"CREATE TABLE {engine.target} AS {workload.earlier_history}")
@@ -71,7 +71,7 @@ def _load_histories(conn: Connection, workload: Workload, engines: list[Engine])
         conn.execute(f"VACUUM (ANALYZE) {engine.target}")
 
 
-def _timed_run(conn: Connection, engine: Engine, turn: int) -> float:
+def timed_run(conn: Connection, engine: Engine, turn: int) -> float:
     if engine.workload.first_load:
         conn.execute(f"DROP TABLE IF EXISTS {engine.target}")
         return engine.first_run()

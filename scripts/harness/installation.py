@@ -12,6 +12,7 @@ from pathlib import Path
 from harness.system import CHECKOUT, run, scratch_directory
 
 PG_CONFIG = os.environ.get("PG_CONFIG", "pg_config")
+FIRST_RELEASE = "178b2c5"  # 0.1.0
 
 # These find the rest of the installation from their own real path, so a link would lead them back out.
 RELOCATED_PROGRAMS = ("postgres", "initdb", "pg_ctl", "pg_upgrade")

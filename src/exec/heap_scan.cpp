@@ -1,7 +1,5 @@
 #include "exec/heap_scan.h"
 
-#include "pg/compat.h"
-
 extern "C" {
 #include "access/heapam.h"
 #include "access/parallel.h"
@@ -9,6 +7,7 @@ extern "C" {
 #include "catalog/catalog.h"
 #include "catalog/pg_am.h"
 #include "catalog/pg_proc.h"
+#include "executor/instrument.h"
 #include "optimizer/clauses.h"
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
@@ -148,6 +147,7 @@ HeapScan *HeapScan::of(PlannedStmt *statement, bool reads_every_page) {
     pg::check_rights_to_run(statement);
 
     auto *heap = pg::make<HeapScan>();
+    heap->statement_ = statement;
     heap->repeatable_ = repeatable;
     heap->snapshot_ = GetActiveSnapshot();
     for (const PlainScan &scan : scans) {
@@ -174,6 +174,26 @@ HeapScan *HeapScan::of(PlannedStmt *statement, bool reads_every_page) {
     return heap;
 }
 
+void HeapScan::describe(Parcel &parcel) {
+    parcel.put_text(nodeToString(statement_));
+    for (Leaf &leaf : leaves_) {
+        list_wanted(leaf);
+        parcel.put(leaf.block_count);
+        parcel.put_all(
+            std::span(leaf.wanted, leaf.wanted ? std::min(leaf.block_count, most_wanted_blocks) : 0));
+    }
+}
+
+HeapScan &HeapScan::as_described(ParcelReader &parcel) {
+    HeapScan &heap = *of(castNode(PlannedStmt, stringToNode(parcel.take_text())), true);
+    for (Leaf &leaf : heap.leaves_) {
+        leaf.block_count = parcel.take<BlockNumber>();
+        if (const std::span wanted = parcel.take_all<uint64>(); !wanted.empty())
+            leaf.wanted = wanted.data();
+    }
+    return heap;
+}
+
 int HeapScan::useful_workers() const {
     Query *conditions = makeNode(Query);
     for (const Leaf &leaf : leaves_) {
@@ -197,18 +217,21 @@ void HeapScan::narrow_to(Oid table_id, Oid index_id) {
 }
 
 void HeapScan::list_wanted(Leaf &leaf) {
+    if (!OidIsValid(leaf.narrowing_index))
+        return;
     Relation index = index_open(std::exchange(leaf.narrowing_index, InvalidOid), AccessShareLock);
     const FormData_pg_class &table = *leaf.relation->rd_rel;
     double rows = table.relpages > 0 ? double{table.reltuples} / table.relpages * leaf.block_count : 0;
     // An index that was built over broken HOT chains may lack rows that an older snapshot sees.
     if (rows > 1.5 * index->rd_rel->reltuples && !index->rd_index->indcheckxmin) {
-        leaf.wanted =
+        auto *wanted =
             pg::allocate<uint64>(std::min(leaf.block_count, most_wanted_blocks), GetMemoryChunkContext(this));
         IndexScanDesc scan = pg::begin_whole_index_scan(leaf.relation, index, snapshot_);
         while (ItemPointer tid = index_getnext_tid(scan, ForwardScanDirection))
             if (BlockNumber block = ItemPointerGetBlockNumber(tid); block < leaf.block_count)
-                leaf.wanted[block % most_wanted_blocks] |= uint64{1} << ItemPointerGetOffsetNumber(tid) % 64;
+                wanted[block % most_wanted_blocks] |= uint64{1} << ItemPointerGetOffsetNumber(tid) % 64;
         index_endscan(scan);
+        leaf.wanted = wanted;
     }
     index_close(index, NoLock);
 }
@@ -281,16 +304,46 @@ void HeapScan::pin(const Leaf &leaf, BlockNumber block) {
     if (pinned_leaf_ == &leaf && BufferGetBlockNumber(buffer_) == block)
         return;
     release();
-    // Trying the next buffer first saves a lookup that misses the processor's caches.
-    if (buffer_ > 0 && buffer_ < NBuffers && !RelationUsesLocalBuffers(leaf.relation) &&
-        pg::pin_if_holds(buffer_ + 1, leaf.relation, block)) {
+    if (ahead_.is_active()) {
+        buffer_ = ahead_.pin_next();
+        if (!BufferIsValid(buffer_) || BufferGetBlockNumber(buffer_) != block)
+            elog(ERROR, "read ahead past block %u", block);
+    } else if (buffer_ > 0 && buffer_ < NBuffers && !RelationUsesLocalBuffers(leaf.relation) &&
+               pg::pin_if_holds(buffer_ + 1, leaf.relation, block)) {
+        // Trying the next buffer first saves a lookup that misses the processor's caches.
         buffer_++;
         pgstat_count_buffer_read(leaf.relation);
         pgstat_count_buffer_hit(leaf.relation);
-    } else
+    } else {
+        const int64 reads = pgBufferUsage.shared_blks_read;
         buffer_ = ReadBufferExtended(leaf.relation, MAIN_FORKNUM, block, RBM_NORMAL, bulk_read_);
+        // Reading ahead would slow a table that is in the buffers, so it waits for a page that is not.
+        if (pass_ && pgBufferUsage.shared_blks_read != reads)
+            read_ahead_after(block);
+    }
     page_ = BufferGetPage(buffer_);
     pinned_leaf_ = &leaf;
+}
+
+void HeapScan::read_ahead_after(BlockNumber block) {
+    auto next = [](void *self) -> BlockNumber {
+        auto &heap = *static_cast<HeapScan *>(self);
+        Blocks &pass = *heap.pass_;
+        const uint64 *wanted = heap.leaves_[pass.leaf].wanted;
+        while ((pass.first += pass.stride) < pass.end)
+            if (!wanted || wanted[pass.first % most_wanted_blocks])
+                return pass.first;
+        return InvalidBlockNumber;
+    };
+    const Leaf &leaf = leaves_[pass_->leaf];
+    pass_->first = block;
+    ahead_.begin(leaf.relation, bulk_read_, pass_->stride == 1 && !leaf.wanted, next, this);
+}
+
+void HeapScan::end_pass() {
+    release();
+    ahead_.end();
+    pass_.reset();
 }
 
 void HeapScan::lock_page(const Leaf &leaf) {

@@ -1,7 +1,9 @@
 // Reading tables page by page, for the queries whose plans would do no more than that.
 #pragma once
 
+#include "exec/parcel.h"
 #include "exec/row.h"
+#include "pg/compat.h"
 #include "pg/spi.h"
 
 extern "C" {
@@ -24,7 +26,7 @@ public:
         ExprState *filter; // for those, or null
         TupleTableSlot *filter_input;
         BlockNumber block_count;
-        uint64 *wanted; // for each block, a bit for each offset; both wrap around. Null means all.
+        const uint64 *wanted; // for each block, a bit for each offset; both wrap around. Null means all.
         Oid narrowing_index = InvalidOid; // from which that is yet to be made
     };
 
@@ -33,8 +35,12 @@ public:
     // privileges as the executor does. Reads under the active snapshot. Under SERIALIZABLE it is null too,
     // unless the caller will read every page: then it takes the predicate locks of a sequential scan.
     static HeapScan *of(PlannedStmt *statement, bool reads_every_page = false);
+    // For a parallel worker. The tables may grow meanwhile, so it goes by the leader's sizes.
+    void describe(Parcel &parcel);
+    static HeapScan &as_described(ParcelReader &parcel);
 
     const pg::Vec<Leaf> &leaves() const { return leaves_; }
+    Snapshot snapshot() const { return snapshot_; }
     uint64 block_count() const { return block_count_; }
     // How many parallel workers may share the scan, and are worth starting.
     int useful_workers() const;
@@ -48,31 +54,38 @@ public:
     // returns false. A `stride` above 1 reads only one page in that many, each table's last among them.
     template <class Visit>
     void scan(Visit visit, BlockNumber stride = 1) {
-        bool wanted = true;
-        for (int number = 0; wanted && number < leaves_.size(); number++) {
-            if (OidIsValid(leaves_[number].narrowing_index))
-                list_wanted(leaves_[number]);
-            const BlockNumber count = leaves_[number].block_count;
-            for (BlockNumber block = (count - 1) % stride; wanted && block < count; block += stride)
-                wanted = scan_block(
-                    number, block, [](Row &) { return true; }, visit);
-        }
-        release();
+        for (int leaf = 0; leaf < leaves_.size(); leaf++)
+            if (const BlockNumber count = leaves_[leaf].block_count; !scan_blocks(
+                    {leaf, (count - 1) % stride, count, stride}, [](Row &) { return true; }, visit, [] {}))
+                return;
     }
 
-    // The same for one page of a leaf, without the rows that sift(row) rejects. That comes before the query's
+    struct Blocks {
+        int leaf;
+        uint64 first;
+        uint64 end;
+        uint64 stride = 1;
+    };
+    // The same for some pages, without the rows that sift(row) rejects. That comes before the query's
     // conditions, so it sees rows that the caller may not, and must neither raise an error nor allocate.
-    template <class Sift, class Visit>
-    pg_attribute_always_inline bool scan_block(int number, BlockNumber block, Sift &&sift, Visit &&visit) {
-        Leaf &leaf = leaves_[number];
-        const int count = read_visible(leaf, block);
+    // Calls pause() after each page, and returns whether it read them all.
+    template <class Sift, class Visit, class Pause>
+    pg_attribute_always_inline bool scan_blocks(Blocks blocks, Sift &&sift, Visit &&visit, Pause &&pause) {
+        Leaf &leaf = leaves_[blocks.leaf];
+        list_wanted(leaf);
+        pass_ = blocks;
         bool wanted = true;
-        for (int i = 0; wanted && i < count; i++) {
-            point_at(leaf.row, visible_[i]);
-            prefetch_next_page(leaf.row.tuple());
-            if (sift(leaf.row) && (!leaf.filter || passes_filter(leaf, block, visible_[i])))
-                scratch_.use([&] { wanted = visit(leaf.row, id_of(number, block, visible_[i])); });
+        for (uint64 block = blocks.first; wanted && block < blocks.end; block += blocks.stride) {
+            const int count = read_visible(leaf, block);
+            for (int i = 0; wanted && i < count; i++) {
+                point_at(leaf.row, visible_[i]);
+                prefetch_next_page(leaf.row.tuple());
+                if (sift(leaf.row) && (!leaf.filter || passes_filter(leaf, block, visible_[i])))
+                    scratch_.use([&] { wanted = visit(leaf.row, id_of(blocks.leaf, block, visible_[i])); });
+            }
+            pause();
         }
+        end_pass();
         return wanted;
     }
 
@@ -104,6 +117,8 @@ private:
     }
 
     void list_wanted(Leaf &leaf);
+    void read_ahead_after(BlockNumber block);
+    void end_pass();
     int read_visible(const Leaf &leaf, BlockNumber block);
     int list_tuples(uint64 wanted);
     bool passes_filter(const Leaf &leaf, BlockNumber block, OffsetNumber offset);
@@ -111,12 +126,15 @@ private:
     void lock_page(const Leaf &leaf);
     void release();
 
+    const PlannedStmt *statement_ = nullptr;
     pg::Vec<Leaf> leaves_;
     uint64 block_count_ = 0;
     bool repeatable_ = true;
     ExprContext *filter_context_ = nullptr;
     Snapshot snapshot_ = nullptr;
     BufferAccessStrategy bulk_read_ = nullptr;
+    std::optional<Blocks> pass_; // while reading ahead, `first` is the last block that was asked for
+    pg::ReadAhead ahead_;
     const Leaf *pinned_leaf_ = nullptr;
     Buffer buffer_ = InvalidBuffer;
     Page page_ = nullptr;

@@ -64,15 +64,17 @@ void Workers::receive(Receiver receiver) {
     }
 }
 
-void Workers::finish(Receiver receiver) {
+int Workers::finish(Receiver receiver) {
     for (receive(receiver); !queues_.empty(); receive(receiver)) {
         WaitLatch(MyLatch, WL_LATCH_SET | WL_EXIT_ON_PM_DEATH, 0, PG_WAIT_EXTENSION);
         ResetLatch(MyLatch);
         CHECK_FOR_INTERRUPTS();
     }
     WaitForParallelWorkersToFinish(context_);
+    const int launched = context_->nworkers_launched;
     DestroyParallelContext(context_);
     ExitParallelMode();
+    return launched;
 }
 
 Leader::Leader(dsm_segment *segment, shm_toc *contents)

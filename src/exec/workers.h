@@ -1,4 +1,4 @@
-// Sharing a scan with parallel workers, which send what they find to the leader.
+// Parallel workers, which send what they find to the leader.
 #pragma once
 
 #include "pg/memory.h"
@@ -14,6 +14,8 @@ class Tickets {
 public:
     Tickets() { pg_atomic_init_u64(&next_, 0); }
     uint64 take() { return pg_atomic_fetch_add_u64(&next_, 1); }
+    // All later numbers are too large to stand for anything.
+    void stop() { pg_atomic_fetch_or_u64(&next_, uint64{1} << 62); }
 
 private:
     pg_atomic_uint64 next_;
@@ -33,8 +35,8 @@ public:
     bool need_leader() const;
     // Takes the messages that are waiting.
     void receive(Receiver receiver);
-    // Takes all the others, and raises any worker's error.
-    void finish(Receiver receiver);
+    // Takes all the others, and raises any worker's error. Returns how many workers there were.
+    int finish(Receiver receiver);
 
 private:
     ParallelContext *context_;
@@ -71,6 +73,16 @@ private:
 template <class T>
 std::string_view bytes_of(const T &value) {
     return {reinterpret_cast<const char *>(&value), sizeof(value)};
+}
+
+template <class T>
+std::string_view bytes_in(std::span<T> items) {
+    return {reinterpret_cast<const char *>(items.data()), items.size_bytes()};
+}
+
+template <class T>
+std::span<const T> items_in(std::string_view message) {
+    return {reinterpret_cast<const T *>(message.data()), message.size() / sizeof(T)};
 }
 
 } // namespace scd2::exec

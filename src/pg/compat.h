@@ -14,6 +14,9 @@ extern "C" {
 #include "storage/lock.h"
 #include "utils/acl.h"
 #include "utils/guc_tables.h"
+#if PG_VERSION_NUM >= 170000
+#include "storage/read_stream.h"
+#endif
 }
 
 #if PG_VERSION_NUM < 150000
@@ -107,6 +110,47 @@ inline bool pin_if_holds(Buffer buffer, Relation relation, BlockNumber block) {
     return ReadRecentBuffer(relation->rd_node, MAIN_FORKNUM, block, buffer);
 #endif
 }
+
+// Pins blocks in the order in which `next(state)` names them, until it gives InvalidBlockNumber, and reads
+// ahead as the server's own scans do. Before 17 those leave that to the kernel, and begin() does nothing.
+class ReadAhead {
+public:
+    using Next = BlockNumber (*)(void *state);
+
+    bool is_active() const { return stream_; }
+#if PG_VERSION_NUM >= 170000
+    void begin(Relation relation, BufferAccessStrategy strategy, bool sequential, Next next, void *state) {
+        next_ = next;
+        state_ = state;
+        auto callback = [](ReadStream *, void *self, void *) {
+            return static_cast<ReadAhead *>(self)->next_(static_cast<ReadAhead *>(self)->state_);
+        };
+        stream_ = read_stream_begin_relation(sequential ? READ_STREAM_SEQUENTIAL : READ_STREAM_DEFAULT,
+                                             strategy, relation, MAIN_FORKNUM, callback, this, 0);
+    }
+    Buffer pin_next() {
+        return read_stream_next_buffer(stream_, nullptr);
+    }
+    void end() {
+        if (stream_)
+            read_stream_end(std::exchange(stream_, nullptr));
+    }
+
+private:
+    ReadStream *stream_ = nullptr;
+    Next next_ = nullptr;
+    void *state_ = nullptr;
+#else
+    void begin(Relation, BufferAccessStrategy, bool, Next, void *) {}
+    Buffer pin_next() {
+        return InvalidBuffer;
+    }
+    void end() {}
+
+private:
+    void *stream_ = nullptr;
+#endif
+};
 
 // Raises 72000 if old_snapshot_threshold may have let vacuum remove rows that the snapshot sees on this
 // locked page.

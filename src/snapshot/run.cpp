@@ -52,7 +52,7 @@ const char *find(const Plan &plan, SourceRows &source, OpenVersions *open, const
                  Candidates &candidates, pg::Progress &progress) {
     for (const Finder &finder : finders)
         if (open && finder.find({plan, source, *open, recent, candidates, progress}))
-            return finder.name;
+            return candidates.workers > 0 ? psprintf("%s, in parallel", finder.name) : finder.name;
     progress.begin("reading the source");
     source.scan([&](exec::Row &row) {
         progress.count_row();

@@ -58,9 +58,7 @@ Version Reader::read(exec::Row &row) {
 }
 
 Version Reader::read(TupleTableSlot *slot, bool with_address) {
-    slot_getallattrs(slot);
-    exec::Row row;
-    row.point_at(slot->tts_values, slot->tts_isnull);
+    exec::Row row = exec::Row::of(slot);
     Version version = read(row);
     if (with_address)
         version.address = address(row, nullptr, 0);

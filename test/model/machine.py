@@ -303,7 +303,7 @@ class Machine(RuleBasedStateMachine):
 
     def _count_finder(self, run_id):
         finder = value(self.conn, "SELECT finder FROM scd2_runs WHERE run_id = %s", run_id)
-        assert self.setup.recent_rows or finder != "recent rows"
+        assert self.setup.recent_rows or "recent rows" not in (finder or "")
         self.tally[f"finder {finder}"] += 1
 
     def check_table(self):

@@ -29,9 +29,42 @@ class Dense(Large, SteadyJob):
         super().begin(setup, [{"hard_deletes": "invalidate"}, *deleting], seeds)
 
 
+class Workers:
+    """A finder's name says "in parallel" only if a worker started. Half the time the workers read all."""
+
+    def create_source(self):
+        self.sql("SET min_parallel_table_scan_size = 0")
+        self.sql(f"SET parallel_leader_participation = {self.setup.u_type.startswith('time')}")
+        super().create_source()
+
+
+class AnythingInParallel(Workers, Everything):
+    pass
+
+
+class SteadyInParallel(Workers, SteadyJob):
+    pass
+
+
+class DenseInParallel(Workers, Dense):
+    pass
+
+
 def test_probes_miss_no_change(database):
     explore(Probing, database, runs=600, reach={"finder probe": 150})
 
 
 def test_dense_keys_miss_no_change(database):
     explore(Dense, database, runs=600, reach={"finder recent rows, dense keys": 150})
+
+
+@pytest.mark.parametrize(
+    ("machine", "finder"),
+    [
+        (AnythingInParallel, "fingerprint"),
+        (SteadyInParallel, "recent rows"),
+        (DenseInParallel, "recent rows, dense keys"),
+    ],
+)
+def test_workers_miss_no_change(database, machine, finder):
+    explore(machine, database, runs=100, reach={f"finder {finder}, in parallel": 40})

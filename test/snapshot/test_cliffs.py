@@ -100,7 +100,7 @@ def test_a_filter_with_a_parallel_plan_keeps_recent_rows(large, source):
     options = "hard_deletes => 'invalidate', force => true"
     run(large, query, options)
     large.execute(f"UPDATE {source} SET v = 1 WHERE id <= 8")
-    assert run(large, query, options) == ("recent rows", 0, 2, 0, KEYS // 4 - 2)
+    assert run(large, query, options) == ("recent rows, in parallel", 0, 2, 0, KEYS // 4 - 2)
 
 
 def index_count(conn):

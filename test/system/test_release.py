@@ -6,12 +6,11 @@ import pytest
 
 from harness.cluster import Cluster
 from harness.database import Database, call, fresh_database, rows, snapshot, value
-from harness.installation import released
+from harness.installation import FIRST_RELEASE, released
 from harness.system import CHECKOUT, CommandError, run
 from support.admin import contents, problems, refused, timeline
 from support.manual import run_page
 
-COMMIT = "178b2c5"
 USERS_OBJECTS = """
     CREATE EXTENSION scd2;
     CREATE TYPE mood AS ENUM ('a', 'b', '?');
@@ -45,10 +44,10 @@ GRANTS_ON_THE_EXTENSION = """
 @pytest.fixture(scope="module")
 def old_installation():
     try:
-        run("git", "cat-file", "-e", COMMIT, cwd=CHECKOUT)
+        run("git", "cat-file", "-e", FIRST_RELEASE, cwd=CHECKOUT)
     except CommandError:
-        pytest.skip(f"this copy of the project lacks commit {COMMIT}")
-    with released(COMMIT) as installation:
+        pytest.skip(f"this copy of the project lacks commit {FIRST_RELEASE}")
+    with released(FIRST_RELEASE) as installation:
         yield installation
 
 
@@ -230,7 +229,7 @@ def test_the_released_script_is_unchanged(old_installation):
     ],
 )
 def test_the_examples_of_its_manual_still_run(old_installation, installation, new_cluster, tmp_path, page):
-    text = run("git", "show", f"{COMMIT}:{page}", cwd=CHECKOUT)
+    text = run("git", "show", f"{FIRST_RELEASE}:{page}", cwd=CHECKOUT)
     # The runbook ends its steps for erasure with statements on internal tables.
     text = re.sub(r"Clearing the log gives up.*?(?=## Retention)", "", text, flags=re.DOTALL)
     # A run may have more to say.

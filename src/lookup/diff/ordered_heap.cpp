@@ -97,7 +97,7 @@ OrderedVersions *sort_from_heap(const Table &target, const Window &window, Cost 
     pg::Scratch().use([&] {
         Collector collector(*heap, versions->sort);
         PageReader reader(target, window, *heap, collector);
-        reader.read_all(scan);
+        reader.read_all();
         pg::Scratch scratch;
         collector.visit_spanning_of_selected_keys([&](exec::RowId address) {
             scratch.use([&] {

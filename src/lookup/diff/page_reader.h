@@ -1,9 +1,8 @@
 // Finding a window's versions in the table's pages, with parallel workers if the table is large.
 #pragma once
 
-#include "exec/heap_scan.h"
+#include "exec/shared_scan.h"
 #include "exec/sort_key.h"
-#include "exec/workers.h"
 #include "lookup/diff/window.h"
 #include "store/key_hash.h"
 #include "table/key_reader.h"
@@ -37,16 +36,12 @@ public:
     // The heap's rows must have all of the table's columns.
     PageReader(const Table &target, const Window &window, exec::HeapScan &heap, Finds &finds);
 
-    // `plan` is the heap's.
-    void read_all(const PlannedStmt *plan);
-    // Reads this process's share of the pages: one range for each ticket that it takes. Calls `pause` often.
-    void read_share(exec::Tickets &tickets, std::span<const BlockNumber> block_counts,
-                    pg::Callback<void()> pause);
+    void read_all();
+    void read(exec::Share &share);
     // A spanning version in full, valid until the next call.
     Selected read_again(exec::RowId address);
 
 private:
-    void read_block(int leaf, BlockNumber block);
     Selected in_full(exec::Row &row);
     void flush_spanning();
 

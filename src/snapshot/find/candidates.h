@@ -42,6 +42,8 @@ public:
     int64 open_count = 0;
     bool has_open_count = true;
     int64 discarded = 0; // source rows
+    int workers = 0;     // the most that took part in one scan
+    void note_workers(int count) { workers = std::max(workers, count); }
 
 private:
     const Plan &plan_;

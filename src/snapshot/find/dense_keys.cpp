@@ -3,7 +3,7 @@
 // on.
 #include "snapshot/find/finder.h"
 
-#include "snapshot/find/discard.h"
+#include "snapshot/find/fingerprint_scan.h"
 #include "snapshot/find/row_ids.h"
 
 namespace scd2::snapshot {
@@ -18,7 +18,8 @@ enum State : uint8 {
 template <class Integer>
 class DenseKeys {
 public:
-    DenseKeys(const Search &search, int column) : search_(search), column_(column) {}
+    DenseKeys(const Search &search, int column)
+        : search_(search), column_(column), scan_(search.plan, search.recent.recency()) {}
 
     bool find() {
         if (!choose_range())
@@ -60,56 +61,47 @@ private:
         return true;
     }
 
-    // Null for a key that has none.
-    pg_attribute_always_inline uint8 *state_of(exec::Row &row) const {
-        const NullableDatum key = row[column_];
-        const uint64 place = static_cast<uint64>(int64{static_cast<Integer>(key.value)}) - first_;
-        return key.isnull || place >= size_ ? nullptr : &states_[place];
-    }
-
-    pg_attribute_always_inline bool is_old(exec::Row &row) const {
-        return !search_.recent.is_recent_row(row) && !search_.source.is_deletion(row);
+    // Null for a key that has none. The content of a NULL key is some number, which does no harm, since such
+    // a fingerprint is doubtful.
+    pg_attribute_always_inline uint8 *state_of(const Fingerprint &print) const {
+        const uint64 place = static_cast<uint64>(int64{static_cast<Integer>(print.content[0])}) - first_;
+        return place < size_ ? &states_[place] : nullptr;
     }
 
     bool mark_source_rows(RowIds &rows) {
         search_.progress.begin("reading the source");
         bool suits = true;
-        source().scan([&](exec::Row &row, exec::RowId id) {
+        search_.candidates.note_workers(scan_.rows(search_.source, [&](const Fingerprint &print) {
             search_.progress.count_row();
             impact_.source_rows++;
-            uint8 *state = state_of(row);
-            if (state && is_old(row)) {
+            uint8 *state = state_of(print);
+            if (state && !print.has(Fingerprint::doubtful)) {
                 *state |= *state & has_old_row ? doubtful : has_old_row;
                 old_rows_++;
                 return true;
             }
             if (state)
                 *state |= doubtful;
-            rows.add(id, false);
+            rows.add(print.row_id(), false);
             return suits = rows.size() <= 2 * search_.recent.most_recent();
-        });
+        }));
         return suits;
     }
 
     bool cancel_versions(RowIds &versions) {
         search_.progress.begin("reading open versions");
-        const store::Reader &reader = search_.open.reader;
-        const bool absence_matters = !Discard(search_.plan).absent_versions;
         bool suits = true;
-        search_.open.rows.heap()->scan([&](exec::Row &row, exec::RowId id) {
-            if (!reader.is_open(row))
-                return true;
+        search_.candidates.note_workers(scan_.versions(search_.open, [&](const Fingerprint &print) {
             search_.progress.count_row();
-            const bool live = !reader.is_tombstone(row);
             open_count_++;
-            impact_.live += live;
-            uint8 *state = state_of(row);
-            if (state && *state == has_old_row && live && !search_.recent.is_recent_version(row)) {
+            impact_.live += print.has(Fingerprint::live);
+            uint8 *state = state_of(print);
+            if (state && *state == has_old_row && !print.has(Fingerprint::doubtful)) {
                 *state = cancelled;
                 cancelled_++;
                 return true;
             }
-            if (state && *state == 0 && !(live && absence_matters)) {
+            if (state && *state == 0 && !print.has(Fingerprint::matters_if_absent)) {
                 *state = cancelled;
                 return true;
             }
@@ -118,18 +110,19 @@ private:
                 return suits = false;
             if (state)
                 *state |= doubtful;
-            versions.add(id, false);
-            return suits = versions.size() <= 2 * search_.recent.most_recent();
-        });
+            versions.add(print.row_id(), false);
+            return suits = suits && versions.size() <= 2 * search_.recent.most_recent();
+        }));
         return suits;
     }
 
     void pass_on(RowIds &rows, RowIds &versions) {
         search_.progress.begin("collecting changed rows");
         if (cancelled_ < old_rows_)
-            source().scan([&](exec::Row &row, exec::RowId id) {
-                if (const uint8 *state = state_of(row); state && *state & has_old_row && is_old(row))
-                    rows.add(id, false);
+            scan_.rows(search_.source, [&](const Fingerprint &print) {
+                if (const uint8 *state = state_of(print);
+                    state && *state & has_old_row && !print.has(Fingerprint::doubtful))
+                    rows.add(print.row_id(), false);
                 return true;
             });
         Candidates &candidates = search_.candidates;
@@ -149,6 +142,7 @@ private:
 
     const Search &search_;
     const int column_;
+    FingerprintScan scan_;
     uint64 first_ = 0;
     uint64 size_ = 0;
     uint8 *states_ = nullptr;

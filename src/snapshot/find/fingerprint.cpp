@@ -2,7 +2,6 @@
 
 extern "C" {
 #include "access/detoast.h"
-#include "common/pg_prng.h"
 }
 
 namespace scd2::snapshot {
@@ -19,10 +18,8 @@ Fingerprinter::Field Fingerprinter::field_of(int column, Oid type_id) {
             type->typstorage != TYPSTORAGE_PLAIN, type->typbyval};
 }
 
-// A seed for each run keeps a collision, however unlikely, from hiding a change twice.
-Fingerprinter::Fingerprinter(const Plan &plan, const pg::Vec<int> &columns)
-    : seed_(pg_prng_uint64(&pg_global_prng_state)), key_(plan.key()), key_size_(plan.key().size()),
-      hash_key_(plan.key().values(), seed_) {
+Fingerprinter::Fingerprinter(const Plan &plan, const pg::Vec<int> &columns, uint64 seed)
+    : seed_(seed), key_(plan.key()), key_size_(plan.key().size()), hash_key_(plan.key().values(), seed_) {
     size_t most_bytes = 0;
     for (int column : columns) {
         const Field &field = fields_.push(field_of(column, plan.columns[column].type));

@@ -13,7 +13,7 @@ namespace scd2::snapshot {
 class Fingerprinter {
 public:
     // The content covers these columns, which include the key's.
-    Fingerprinter(const Plan &plan, const pg::Vec<int> &columns);
+    Fingerprinter(const Plan &plan, const pg::Vec<int> &columns, uint64 seed);
 
     // Rows with the same content have the same bytes in those columns, and the same `updated_at`.
     pg_attribute_always_inline Fingerprint operator()(exec::Row &row, Time updated_at) {

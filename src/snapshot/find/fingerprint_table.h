@@ -17,17 +17,26 @@ struct Fingerprint {
         doubtful = 1,          // cancels nothing, whatever its content
         matters_if_absent = 2, // an open version that a missing source row would delete
         kept = 4,              // a source row whose id is set
-        // What has become of an open version:
-        cancelled = 16,
-        disputed = 32,
+        // What an open version is:
+        live = 8,
+        in_scope = 16,
+        recent = 32,
+        // What has become of it:
+        cancelled = 64,
+        disputed = 128,
     };
 
     uint64 key;
     std::array<uint64, 2> content; // once cancelled, the source row's id comes first
     uint64 flags; // with the id above them: bit fields would keep a fingerprint out of registers
 
+    bool has(Flag flag) const { return flags & flag; }
     exec::RowId row_id() const { return flags >> (64 - exec::row_id_bits); }
     void set_row_id(exec::RowId row_id) { flags |= row_id << (64 - exec::row_id_bits); }
+    void keep(exec::RowId row_id) {
+        set_row_id(row_id);
+        flags |= kept;
+    }
 };
 
 // Hears of every row that is not certainly unchanged.

@@ -34,7 +34,7 @@ bool find_new_events(const Search &search) {
     source.scan([&](exec::Row &row) {
         progress.count_row();
         candidates.impact.source_rows++;
-        if (search.recent.applies() && !search.recent.is_recent_row(row)) {
+        if (search.recent.applies() && !search.recent.recency().is_recent_row(row)) {
             candidates.discarded++;
             return;
         }

@@ -15,6 +15,9 @@ public:
     OpenVersions(const Plan &plan, const Queries &queries)
         : reader(plan.history(), plan.key(), plan.columns), rows(queries.read_open(plan, reader)),
           in_scope(queries.in_scope), scope_field_(plan.delete_scope_sql ? reader.names().size() + 2 : -1) {}
+    // For a parallel worker.
+    OpenVersions(const Plan &plan, exec::HeapScan *heap)
+        : reader(plan.history(), plan.key(), plan.columns), rows(heap) {}
 
     template <class Visit>
     void scan(Visit visit) {
@@ -33,10 +36,10 @@ public:
 
     store::Reader reader;
     exec::Rows rows;
-    const std::optional<pg::Select> &in_scope;
+    const std::optional<pg::Select> in_scope;
 
 private:
-    int scope_field_;
+    int scope_field_ = -1;
 };
 
 } // namespace scd2::snapshot

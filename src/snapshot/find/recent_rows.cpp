@@ -1,6 +1,8 @@
 #include "snapshot/find/recent_rows.h"
 
+#include "exec/shared_scan.h"
 #include "pg/compat.h"
+#include "snapshot/find/workers_plan.h"
 
 #include <xxhash.h>
 
@@ -121,7 +123,29 @@ void add_files(Signature &signature, const Plan &plan, const exec::HeapScan &sou
     }
 }
 
+// Counts open versions if there is a reader, and otherwise rows. Returns -1 at the first recent one.
+int64 count_old_in(exec::Share &share, Recency recency, const store::Reader *versions) {
+    int64 count = 0;
+    share.scan([&](exec::Row &row, exec::RowId) {
+        if (versions && !versions->is_open(row))
+            return true;
+        count = (versions ? recency.is_recent_version(row) : recency.is_recent_row(row)) ? -1 : count + 1;
+        return count >= 0;
+    });
+    return count;
+}
+
 } // namespace
+
+PARALLEL_WORKER(scd2_count_old) {
+    exec::ScanWorker worker(segment, contents);
+    const Plan plan = take_plan(worker.task);
+    const store::Reader reader(plan.history(), plan.key(), plan.columns);
+    const auto recency = worker.task.take<Recency>();
+    worker.send(
+        exec::bytes_of(count_old_in(worker.share, recency, worker.task.take<bool>() ? &reader : nullptr)));
+    worker.finish();
+}
 
 uint64 definition_signature(const Plan &plan) {
     Signature signature;
@@ -130,7 +154,7 @@ uint64 definition_signature(const Plan &plan) {
 }
 
 RecentRows::RecentRows(const Plan &plan, SourceRows &source, OpenVersions *open)
-    : source_(source), open_(open) {
+    : plan_(plan), source_(source), open_(open) {
     const exec::HeapScan *heap = source.rows().heap();
     if (!heap || !heap->is_repeatable() || !plan.history().adopted || RecoveryInProgress() ||
         !compares_alike_each_time(plan))
@@ -151,46 +175,53 @@ RecentRows::RecentRows(const Plan &plan, SourceRows &source, OpenVersions *open)
         return;
     memcpy(&previous_, VARDATA(stored), sizeof(Bookmark));
     applies_ = previous_.signature == signature_ && next - previous_.horizon < PG_INT32_MAX;
-    recent_span_ = next - previous_.horizon;
+    recency_ = {static_cast<TransactionId>(previous_.horizon), static_cast<uint32>(next - previous_.horizon),
+                previous_.own_id};
+}
+
+std::optional<int64> RecentRows::count_old(exec::HeapScan &heap, const store::Reader *versions) const {
+    std::optional<int64> total = 0;
+    auto add = [&](int64 count) {
+        return (total = total && count >= 0 ? std::optional(*total + count) : std::nullopt).has_value();
+    };
+    auto describe = [&](exec::Parcel &task) {
+        put_plan(task, plan_);
+        task.put(recency_);
+        task.put(versions != nullptr);
+    };
+    const int workers = exec::run(
+        heap, {workers_can_follow(plan_) ? "scd2_count_old" : nullptr, describe,
+               [&](exec::Share &share) { add(count_old_in(share, recency_, versions)); },
+               [&](std::string_view message) { return add(exec::items_in<int64>(message).front()); }});
+    workers_ = std::max(workers_, workers);
+    return total;
 }
 
 RecentRows::Finding RecentRows::read_headers() const {
     if (!applies_)
         return Finding::unusable;
-    int64 count = 0;
-    int64 recent = 0;
-    auto count_source = [&](BlockNumber stride, int64 limit) {
-        count = 0;
-        source_.rows().heap()->scan(
-            [&](exec::Row &row, exec::RowId) {
-                count++;
-                return !is_recent_row(row) || ++recent <= limit;
-            },
-            stride);
-    };
     // A sample shows whether too much is recent, and usually whether anything is.
     constexpr int64 sample_size = 1 << 16;
     constexpr int64 sample_pages = 1 << 10; // for a filter that passes few rows
-    const int64 pages = source_.rows().heap()->block_count();
+    exec::HeapScan &source = *source_.rows().heap();
+    const int64 pages = source.block_count();
     const BlockNumber stride =
         std::clamp<int64>(std::max(previous_.source_count / sample_size, pages / sample_pages), 1, 64);
-    count_source(stride, most_recent() / stride);
-    if (recent > most_recent() / stride)
-        return Finding::unusable;
-    if (recent == 0 && stride > 1)
-        count_source(1, 0);
-    if (recent > 0 || count != previous_.source_count)
-        return Finding::some_changed;
-
-    count = 0;
-    open_->rows.heap()->scan([&](exec::Row &row, exec::RowId) {
-        if (open_->reader.is_open(row)) {
+    const int64 limit = most_recent() / stride;
+    int64 count = 0;
+    int64 recent = 0;
+    source.scan(
+        [&](exec::Row &row, exec::RowId) {
             count++;
-            recent += is_recent_version(row);
-        }
-        return recent == 0;
-    });
-    return recent == 0 && count == previous_.open_count ? Finding::none_changed : Finding::some_changed;
+            return !recency_.is_recent_row(row) || ++recent <= limit;
+        },
+        stride);
+    if (recent > limit)
+        return Finding::unusable;
+    return recent == 0 && (stride == 1 ? count : count_old(source, nullptr)) == previous_.source_count &&
+                   count_old(*open_->rows.heap(), &open_->reader) == previous_.open_count
+               ? Finding::none_changed
+               : Finding::some_changed;
 }
 
 bytea *RecentRows::bookmark(int64 source_count, int64 open_count, int64 stale, TransactionId own_id) const {

@@ -24,6 +24,22 @@ struct Bookmark {
     int64 open_count;
 };
 
+// Tells by a tuple's header whether the previous run cannot vouch for it.
+struct Recency {
+    TransactionId horizon;
+    uint32 span; // from there to the next transaction id
+    TransactionId own_id;
+
+    // Freezing keeps the raw xmin. One from an earlier epoch may look recent, which is harmless.
+    bool is_recent_row(const exec::Row &row) const {
+        const TransactionId writer = HeapTupleHeaderGetRawXmin(row.tuple());
+        return writer - horizon < span || !TransactionIdIsNormal(writer);
+    }
+    bool is_recent_version(const exec::Row &row) const {
+        return is_recent_row(row) && HeapTupleHeaderGetRawXmin(row.tuple()) != own_id;
+    }
+};
+
 // A hash of all that decides how a source row compares with a version.
 uint64 definition_signature(const Plan &plan);
 
@@ -40,14 +56,11 @@ public:
     Finding survey() const { return finding_ ? *finding_ : *(finding_ = read_headers()); }
     bool applies() const { return applies_; }
 
-    bool is_recent_row(const exec::Row &row) const {
-        return is_recent(HeapTupleHeaderGetRawXmin(row.tuple()));
-    }
-    bool is_recent_version(const exec::Row &row) const {
-        return is_recent_row(row) && HeapTupleHeaderGetRawXmin(row.tuple()) != previous_.own_id;
-    }
+    const Recency &recency() const { return recency_; }
     // Comparing recent rows in full costs more than fingerprints would, once they are this many.
     int64 most_recent() const { return 100 + previous_.source_count / 10; }
+    // The most that have taken part in one scan of the survey.
+    int workers() const { return workers_; }
     const Bookmark &previous() const { return previous_; }
 
     // For the next run, or null if this one could not vouch for its rows.
@@ -55,20 +68,19 @@ public:
 
 private:
     Finding read_headers() const;
-    // Freezing keeps the raw xmin. One from an earlier epoch may look recent, which is harmless.
-    bool is_recent(TransactionId writer) const {
-        return static_cast<TransactionId>(writer - previous_.horizon) < recent_span_ ||
-               !TransactionIdIsNormal(writer);
-    }
+    // Nothing if one of them is recent.
+    std::optional<int64> count_old(exec::HeapScan &heap, const store::Reader *versions) const;
 
+    const Plan &plan_;
     SourceRows &source_;
     OpenVersions *open_;
     std::optional<uint64> signature_;
     uint64 horizon_ = 0;
     Bookmark previous_{};
-    uint32 recent_span_ = 0;
+    Recency recency_{};
     bool applies_ = false;
     mutable std::optional<Finding> finding_;
+    mutable int workers_ = 0;
 };
 
 } // namespace scd2::snapshot

@@ -10,9 +10,14 @@ class SourceRows {
 public:
     // `extract`, if not null, has the query's rows that count.
     SourceRows(const Plan &plan, const pg::Select &query, exec::Spool *extract = nullptr);
+    // For a parallel worker, whose rows need no conversion.
+    SourceRows(const Plan &plan, exec::HeapScan *heap) : plan_(plan), source_(plan.source), rows_(heap) {}
 
     exec::Rows &rows() { return rows_; }
     bool converts() const { return !conversions_.empty(); }
+
+    // Whether the rows lie in pages just as the run needs them.
+    bool lie_ready() const { return rows_.heap() && !converts(); }
 
     template <class Visit>
     void scan(Visit visit) {
@@ -67,8 +72,8 @@ private:
     exec::Rows rows_;
     pg::Vec<Conversion> conversions_;
     exec::Row converted_;
-    Datum *values_;
-    bool *nulls_;
+    Datum *values_ = nullptr;
+    bool *nulls_ = nullptr;
 };
 
 } // namespace scd2::snapshot
