@@ -37,7 +37,8 @@ KEY_COLUMNS = {
     "time": {"k": "time '12:00' + n * interval '1 ms'"},
     "real": {"k": "(n / 7.0)::real"},
     "double precision": {
-        "k": """CASE n WHEN 0 THEN 0::float8 * (-1) ^ day WHEN 1 THEN CASE day % 2 WHEN 0 THEN 'NaN' ELSE -'NaN'::float8 END
+        "k": """CASE n WHEN 0 THEN 0::float8 * (-1) ^ day
+                WHEN 1 THEN CASE day % 2 WHEN 0 THEN 'NaN' ELSE -'NaN'::float8 END
                 WHEN 2 THEN 'Infinity' WHEN 3 THEN '-Infinity' ELSE n * 1e200::float8 ^ (n % 2) END"""
     },
     "arrays that start alike": {
