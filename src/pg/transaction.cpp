@@ -166,31 +166,40 @@ Vec<Oid> children_seen_by(Oid relid, Snapshot snapshot) {
     return children;
 }
 
-TransactionId in_subtransaction(Callback<void()> body) {
+ErrorData *catching(Callback<void()> body, Callback<bool(const ErrorData &)> is_expected) {
     MemoryContext context = CurrentMemoryContext;
     ResourceOwner owner = CurrentResourceOwner;
     BeginInternalSubTransaction(nullptr);
     MemoryContextSwitchTo(context);
-    volatile TransactionId id = InvalidTransactionId;
+    ErrorData *volatile error = nullptr;
     PG_TRY();
     {
-        id = GetCurrentTransactionId();
         body();
         ReleaseCurrentSubTransaction();
     }
     PG_CATCH();
     {
         MemoryContextSwitchTo(context);
-        ErrorData *error = CopyErrorData();
+        error = CopyErrorData();
         FlushErrorState();
         RollbackAndReleaseCurrentSubTransaction();
-        MemoryContextSwitchTo(context);
-        CurrentResourceOwner = owner;
-        ReThrowError(error);
     }
     PG_END_TRY();
     MemoryContextSwitchTo(context);
     CurrentResourceOwner = owner;
+    if (error && !is_expected(*error))
+        ReThrowError(error);
+    return error;
+}
+
+TransactionId in_subtransaction(Callback<void()> body) {
+    TransactionId id = InvalidTransactionId;
+    catching(
+        [&] {
+            id = GetCurrentTransactionId();
+            body();
+        },
+        [](const ErrorData &) { return false; });
     return id;
 }
 
