@@ -13,13 +13,16 @@ namespace scd2::snapshot {
 namespace {
 
 runlog::UndoRecord *begin_undo_record(const Plan &plan) {
-    auto *undo = pg::make<runlog::UndoRecord>(
-        plan.key(), plan.run_time_is_clock ? std::optional(plan.rules.run_time) : std::nullopt);
+    auto *undo = pg::make<runlog::UndoRecord>(plan.history(), plan.key(),
+                                              plan.run_time_is_clock ? std::optional(plan.rules.run_time)
+                                                                     : std::nullopt);
     if (plan.rules.strategy == Strategy::timestamp)
         undo->compared_columns = pg::names_of(plan.columns);
     for (const pg::Expression &entry : plan.tracked)
         for (int position : entry.columns_used())
             undo->compared_columns.push_once(plan.columns[position].name);
+    undo->overwritable = plan.overwritable.map([&](int column) { return plan.columns[column]; });
+    undo->event_columns = columns_in_event_names(plan);
     undo->forgets_events = plan.remembers_events && !plan.has_events && !plan.target.created;
     if (plan.target.evolution.adds_tombstones && !plan.target.created)
         undo->add_all_ids();

@@ -3,14 +3,13 @@
 #include "pg/compat.h"
 #include "pg/spi.h"
 #include "pg/time.h"
+#include "runlog/origin.h"
 #include "table/cluster.h"
 #include "table/evolve.h"
 
 extern "C" {
-#include "access/xlog.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_constraint.h"
-#include "common/hashfn.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "parser/parsetree.h"
@@ -59,7 +58,7 @@ void check_columns(const pg::Columns &columns) {
 
 // An alias hides what the column is called.
 int64 origin_of(Oid relid, AttrNumber column, const char *name) {
-    return pg::same(get_attname(relid, column, true), name) ? column_origin(relid, column) : 0;
+    return pg::same(get_attname(relid, column, true), name) ? runlog::column_origin(relid, column) : 0;
 }
 
 Selected add_output(Source &source, const pg::Expression &expression, const char *text) {
@@ -201,11 +200,6 @@ void exclude_columns(Source &source, const char *list) {
 }
 
 } // namespace
-
-// In another cluster, a column's numbers may be another's.
-int64 column_origin(Oid relid, AttrNumber column) {
-    return hash_combine64(GetSystemIdentifier(), uint64{relid} << 16 | column);
-}
 
 const char *Source::query_sql() const {
     return table::cluster().callers_sql(

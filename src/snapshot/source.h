@@ -16,7 +16,7 @@ struct Source {
     const char *from_sql; // a qualified name, or a query in parentheses
     const char *alias;
     pg::Columns columns;
-    // For each column, a hash that stays the same when it is renamed in its table, or 0 if it is no table's.
+    // For each column, its runlog::column_origin(), or 0 if it is no table's.
     pg::Vec<int64> origins;
     pg::Strings excluded; // by exclude_cols; the rest of a run does not know these columns
     Oid relid;            // if the source is a name
@@ -34,9 +34,6 @@ struct Source {
     // The type of a new table's time columns.
     Oid time_type() const;
 };
-
-// As in Source::origins.
-int64 column_origin(Oid relid, AttrNumber column);
 
 // Locks the relations that the source names.
 Source open_source(const Options &options);

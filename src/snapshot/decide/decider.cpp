@@ -132,6 +132,8 @@ void Decider::finish_version(std::optional<Time> end) {
     }
     outcome_.open_count += !end - row_.has_value();
     if (overwrites && row_) {
+        if (outcome_.undo)
+            outcome_.undo->add_overwrite(row_->id);
         outcome_.counts.overwritten++;
         outcome_.counts.unchanged--;
     }
