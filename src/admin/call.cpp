@@ -58,7 +58,7 @@ LoggedCall::LoggedCall(const char *action, table::History &history, const Call &
 
 runlog::UndoRecord &LoggedCall::journal(const table::Key &key) {
     if (!run.undo) {
-        run.undo = pg::make<runlog::UndoRecord>(*pg::make<table::Key>(key), std::nullopt);
+        run.undo = pg::make<runlog::UndoRecord>(history_, *pg::make<table::Key>(key), std::nullopt);
         run.undo->can_be_undone = false;
     }
     return *run.undo;

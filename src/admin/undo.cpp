@@ -78,9 +78,20 @@ public:
                 run_.id);
         std::ranges::sort(later_events_);
         auto add_kept = [&](store::VersionSort &versions) { sort_kept(versions); };
+        if (run_.edited_past)
+            sequels_.emplace(edits_.history, run_.id, columns_);
         const pg::Callback<void(store::VersionSort &)> more = add_kept;
         scan_.each_key({.keys = &keys_, .addresses = true, .columns = columns_, .more = &more},
                        [&](std::span<Version> versions) { plan_key(versions); });
+        for (int i = 0; i < columns_.size(); i++)
+            if (was_unreadable_[i])
+                ereport(
+                    WARNING,
+                    errmsg("some kept values of column \"%s\" are not valid for its present type",
+                           columns_[i].name),
+                    errdetail(
+                        "A version that is still there keeps its value, and one that comes back has NULL. "
+                        "None comes back without its key."));
     }
 
     pg::Progress &progress() { return scan_.progress; }
@@ -93,8 +104,15 @@ private:
     // the start of the last version that the run left to its key, if any.
     void sort_kept(store::VersionSort &versions) {
         table::KeyReader key_of(edits_.key, columns_);
+        const pg::Columns key_inputs = edits_.key.inputs();
         runlog::each_kept_version(
             edits_.history, columns_, run_.id, run_.id, [&](const runlog::KeptVersion &kept) {
+                for (int i : kept.unreadable)
+                    was_unreadable_[i] = true;
+                if (std::ranges::any_of(kept.unreadable, [&](int i) {
+                        return pg::find_column(key_inputs, columns_[i].name) >= 0;
+                    }))
+                    return;
                 exec::Row row = exec::Row::of(kept.version.values);
                 Version version = kept.version;
                 version.key = key_of(row);
@@ -142,8 +160,25 @@ private:
         const bool exactly = run_.backdated || (run_.is_last && run_.edited_past && !repeats);
         // Where columns are overwritten or filled, the later row has the values that count.
         timeline.settle(exactly ? nullptr : &merges, run_.overwrites);
+        if (sequels_)
+            for (const Version &version : stored)
+                pass_on_overwrites(version, timeline.settled);
         timeline.write();
         tally += timeline.tally;
+    }
+
+    // What a later run wrote into a version goes to the one that now ends in its place, and to its tombstone.
+    void pass_on_overwrites(const Version &from, std::span<store::Settled> settled) const {
+        const pg::Vec<int> overwritten = sequels_->overwritten_columns(from.id);
+        if (overwritten.empty())
+            return;
+        for (auto &[version, row] : settled)
+            if ((version.tombstone ? version.period.start : version.period.end) == from.period.end) {
+                const pg::Values values = pg::Values::allocate(columns_.size());
+                values.assign(std::exchange(version.values, values), columns_.size());
+                for (int i : overwritten)
+                    values.set(i, from.values[i]);
+            }
     }
 
     // Without the version that the run cut, its pieces would go and leave nothing.
@@ -177,7 +212,8 @@ private:
         if (const Version *now = boundary.period.open ? timeline.with_id(boundary.id) : nullptr)
             return now->period.start == boundary.period.start || run_.made(now->period.start, hashes);
         const Timestamp first_start = timeline.first() ? timeline.first()->period.start : rules::infinity;
-        const bool erased = first_start > boundary.period.end;
+        const bool erased = first_start > (boundary.period.end == rules::infinity ? sequels_->survivor(hashes)
+                                                                                  : boundary.period.end);
         const bool pruned = boundary.period.start < std::min(first_start, pruned_until_);
         return !erased && !pruned && !run_.backdated;
     }
@@ -188,7 +224,8 @@ private:
             return timeline.put_gap(boundary.period.start);
         if (const Version *now = timeline.with_id(boundary.id))
             for (int i = 0; i < columns_.size(); i++)
-                if (!was_kept_[i] || i >= first_self_filled_)
+                if (!was_kept_[i] || i >= first_self_filled_ ||
+                    (was_unreadable_[i] && boundary.values.nulls[i]))
                     boundary.values.set(i, now->values[i]);
         timeline.put(boundary);
     }
@@ -205,7 +242,9 @@ private:
     const runlog::EventKeyHash event_hash_of_{edits_.key.values()};
     pg::Vec<std::pair<uint64, Timestamp>> later_events_; // sorted
     pg::Vec<std::pair<int, pg::Equality>> compared_;
+    std::optional<runlog::Sequels> sequels_; // if the run edited the past
     bool *was_kept_ = pg::allocate<bool>(columns_.size());
+    bool *was_unreadable_ = pg::allocate<bool>(columns_.size());
 };
 
 void check_leaves_rows(const store::Edits &edits, table::Guard &guard) {

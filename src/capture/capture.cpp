@@ -1,6 +1,7 @@
 #include "capture/capture.h"
 
 #include "pg/compat.h"
+#include "pg/transaction.h"
 #include "runlog/positions.h"
 #include "store/budget.h"
 
@@ -192,8 +193,8 @@ void Capture::read(TimestampTz clock) {
         router->narrow_to(tables_.map([](const CapturedTable *table) { return table->source; }));
 
     ErrorData *error =
-        catching([&] { decode(pass); },
-                 [](const ErrorData &each) { return each.sqlerrcode != ERRCODE_QUERY_CANCELED; });
+        pg::catching([&] { decode(pass); },
+                     [](const ErrorData &each) { return each.sqlerrcode != ERRCODE_QUERY_CANCELED; });
     if (error && means_slot_is_unusable(*error))
         lose_slot(*error);
     else
@@ -252,7 +253,7 @@ bool Capture::has_failed_too_long(const Position &position) const {
             clock_ - position.fixed.run_at > USECS_PER_DAY);
 }
 
-void Capture::save(const pg::Vec<Oid> &failed_histories, bool whole_job) {
+void Capture::save(const pg::Vec<Oid> &failed_histories, bool whole_job, bool before_erasure) {
     pg::Vec<Position> next;
     for (const CapturedTable *table : tables_) {
         if (table->backlog)
@@ -266,7 +267,11 @@ void Capture::save(const pg::Vec<Oid> &failed_histories, bool whole_job) {
         const Oid history = position.fixed.history;
         const bool failed = failed_histories.contains(history);
         position.fixed.failures += failed;
-        if (failed && has_failed_too_long(position))
+        if (failed && before_erasure)
+            ereport(WARNING, errmsg("the pending changes of %s are given up", pg::relation_sql(history)),
+                    errdetail("They cannot be applied now, and later they could bring back what is erased."),
+                    errhint("To keep them, roll back, mend what fails the table, and erase again."));
+        else if (failed && has_failed_too_long(position))
             ereport(WARNING, errmsg("the log is no longer kept for %s, which keeps failing",
                                     pg::relation_sql(history)));
         else if (failed || (!whole_job && std::ranges::count(tables_, history, &CapturedTable::history) == 0))

@@ -33,8 +33,9 @@ public:
     void read(TimestampTz clock);
     // In place of Run::finish().
     std::optional<int64> finish(CapturedTable &table, snapshot::Run &run, TimestampTz clock) const;
-    // If the run was not of the whole job, tables that had no part in it keep their positions.
-    void save(const pg::Vec<Oid> &failed_histories, bool whole_job);
+    // If the run was not of the whole job, tables that had no part in it keep their positions. So do
+    // those that failed, unless they are about to be erased from.
+    void save(const pg::Vec<Oid> &failed_histories, bool whole_job, bool before_erasure);
 
 private:
     bool outwait_writers_of(Oid source);

@@ -45,6 +45,14 @@ public:
             table_.backlog->empty() ? Replayed() : replay(source, outcome, progress);
         if (replayed && replayed->lost_changes > 0)
             note_gap("The log omits large values that are no longer to be found.");
+        if (replayed && replayed->may_be_outdated) {
+            run_.record.alerts.push_once("capture_gap");
+            ereport(WARNING,
+                    errmsg("some new versions of %s may have an outdated value in an untracked column",
+                           plan_.history().sql),
+                    errdetail("The log omits large values, and the source has replaced them since."),
+                    errhint("Track the column, or give the source REPLICA IDENTITY FULL."));
+        }
         must_compare |= !replayed || replayed->lost_changes > 0;
         if (must_compare)
             std::fill_n(outcome.updates_by_column, plan_.columns.size(), 0);
@@ -94,7 +102,7 @@ private:
                                         TransactionIdIsValid(previous.fixed.doubts_until),
                                     !backlog.versions_written && !table_.written_here);
         Replayed replayed;
-        const ErrorData *error = catching(
+        const ErrorData *error = pg::catching(
             [&] {
                 replayed = capture::replay(plan, source, backlog, precedents, run_.options().dry_run, outcome,
                                            progress);
@@ -171,23 +179,6 @@ std::optional<int64> CapturedTable::finish(snapshot::Run &run, TimestampTz clock
                                                       (changes_in(logged) - logged.deleted)
                                                 : previous->fixed.live_keys + all.inserted - all.deleted};
     return run_id;
-}
-
-ErrorData *catching(pg::Callback<void()> body, pg::Callback<bool(const ErrorData &)> is_expected) {
-    MemoryContext context = CurrentMemoryContext;
-    ErrorData *volatile error = nullptr;
-    PG_TRY();
-    { pg::in_subtransaction(body); }
-    PG_CATCH();
-    {
-        MemoryContextSwitchTo(context);
-        error = CopyErrorData();
-        FlushErrorState();
-    }
-    PG_END_TRY();
-    if (error && !is_expected(*error))
-        ReThrowError(error);
-    return error;
 }
 
 } // namespace scd2::capture

@@ -26,7 +26,4 @@ struct CapturedTable {
     bool comparison_wrote = false;
 };
 
-// Runs `body` in a subtransaction, and returns its error if `is_expected` takes it.
-ErrorData *catching(pg::Callback<void()> body, pg::Callback<bool(const ErrorData &)> is_expected);
-
 } // namespace scd2::capture

@@ -1,6 +1,7 @@
 #include "capture/changes.h"
 
 #include "capture/decoding.h"
+#include "runlog/origin.h"
 
 extern "C" {
 #include "libpq/pqformat.h"
@@ -26,7 +27,7 @@ const Format::Field *dropped_field(const Plan &plan, const Format &format, const
     const runlog::Memory &memory = plan.target.memory;
     for (int i = 0; i < memory.source_origins.size(); i++)
         for (const Format::Field &field : format.fields)
-            if (memory.source_origins[i] == snapshot::column_origin(plan.source.relid, field.column) &&
+            if (memory.source_origins[i] == runlog::column_origin(plan.source.relid, field.column) &&
                 pg::same(memory.source_columns[i], name) &&
                 !SearchSysCacheExistsAttName(plan.source.relid,
                                              get_attname(plan.source.relid, field.column, false)))

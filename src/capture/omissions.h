@@ -2,7 +2,8 @@
 //
 // An update omits each large value that it does not change. The row's previous change has it, or else the
 // open version. But a version need not hold the latest value of a column that is not tracked, so that is read
-// from the source, which still has it unless a later change of the backlog replaced it.
+// from the source, which still has it unless a later change of the backlog replaced it. The value
+// is then gone, so the version's stands in, and the run raises an alert.
 #pragma once
 
 #include "capture/changes.h"

@@ -42,7 +42,7 @@ public:
           changes_(staged_columns(plan), key_size_ + 1, store::sort_kilobytes()),
           versions_(plan.key().sortable(), plan.columns, store::sort_kilobytes()), present_(plan),
           computed_(plan), decider_(plan_, fields_, edits, outcome), known_(pg::Values::allocate(width_)),
-          unknown_(pg::allocate<bool>(width_)) {
+          unknown_(pg::allocate<bool>(width_)), doubtful_(pg::allocate<bool>(width_)) {
         for (TupleTableSlot *&buffer : buffers_)
             buffer = MakeSingleTupleTableSlot(changes_.blank()->tts_tupleDescriptor, &TTSOpsMinimalTuple);
     }
@@ -187,10 +187,11 @@ private:
     void recall(pg::Values key, pg::Values stored) {
         for (int column = 0; column < width_; column++) {
             unknown_[column] = !stored || precedents_.stored[column] == Trust::none;
+            doubtful_[column] = precedents_.stored[column] == Trust::outdated;
             known_.set(column, stored ? stored[column] : pg::null_value);
         }
         present_.take(key, [&](int column, NullableDatum value) {
-            unknown_[column] = false;
+            unknown_[column] = doubtful_[column] = false;
             known_.set(column, value);
         });
     }
@@ -213,7 +214,7 @@ private:
         const bool *flags = omitted();
         for (int column = 0; column < width_; column++)
             if (!flags || !flags[column])
-                unknown_[column] = false;
+                unknown_[column] = doubtful_[column] = false;
             else if (unknown_[column] |= precedents_.has_holes; !unknown_[column])
                 values.set(column, known_[column]);
         if (is_whole()) {
@@ -248,9 +249,13 @@ private:
         plan_.rules.run_time = plan_.history().scale.from_instant(*pending_time_);
         if (!is_present_)
             decider_.apply_absence();
-        else if (is_whole())
+        else if (is_whole()) {
+            auto versions = [&] { return outcome_.counts.inserted + outcome_.counts.updated; };
+            const int64 before = versions();
             decider_.apply(latest_);
-        else
+            result_.may_be_outdated |=
+                versions() > before && std::any_of(doubtful_, doubtful_ + width_, std::identity());
+        } else
             result_.lost_changes++;
     }
 
@@ -278,6 +283,7 @@ private:
     std::array<TupleTableSlot *, 4> buffers_{}; // for that, the next, and the two that the decider may hold
     pg::Values known_;
     bool *unknown_;
+    bool *doubtful_; // known only from a version that need not have the latest value
 };
 
 } // namespace

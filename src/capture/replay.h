@@ -8,8 +8,9 @@
 namespace scd2::capture {
 
 struct Replayed {
-    int64 touched_keys = 0; // that were live before, and are no longer as they were
-    int64 lost_changes = 0; // for want of an omitted value
+    int64 touched_keys = 0;       // that were live before, and are no longer as they were
+    int64 lost_changes = 0;       // for want of an omitted value
+    bool may_be_outdated = false; // such a value in a new version
 };
 
 // Writes the versions, and adds to the outcome.

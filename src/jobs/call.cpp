@@ -1,6 +1,9 @@
 #include "jobs/call.h"
 
+#include "runlog/origin.h"
 #include "snapshot/source.h"
+
+#include <xxhash.h>
 
 extern "C" {
 #include "utils/guc.h"
@@ -24,7 +27,30 @@ const char *source_of(const TrackedTable &table) {
 }
 
 bool same(const ExcludedColumn &a, const ExcludedColumn &b) {
-    return pg::same(a.excluded_as, b.excluded_as) && pg::same(a.name, b.name) && pg::same(a.origin, b.origin);
+    return pg::same(a.excluded_as, b.excluded_as) && pg::same(a.name, b.name) &&
+           pg::same(a.origin, b.origin) && pg::same(a.place, b.place);
+}
+
+const char *place_of(const snapshot::Source &source, int position) {
+    uint64 hash = 0;
+    for (const pg::Column &column : std::span(source.columns.begin(), position + 1))
+        hash = XXH3_64bits_withSeed(column.name, strlen(column.name), hash);
+    return psprintf(UINT64_FORMAT, hash);
+}
+
+// In a table that was made anew, as by a restore of it alone, only its place shows that a column is the same.
+void check_not_moved(const TrackedTable &table, const ExcludedColumn &known, const snapshot::Source &source) {
+    const int64 origin = strtoll(known.origin, nullptr, 10);
+    const int position = pg::find_column(source.columns, known.name);
+    if (origin == 0 || position < 0 || source.origins.contains(origin) ||
+        pg::same(known.place, place_of(source, position)) ||
+        runlog::table_of_origin(origin) == runlog::table_of_origin(source.origins[position]))
+        return;
+    ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+            errmsg("the excluded column \"%s\" in the source of %s may have been renamed", known.name,
+                   table.target),
+            errdetail("The source was made anew, and the column of that name is in another place."),
+            errhint("Give scd2_track() the exclude_cols that apply now."));
 }
 
 void warn_of_lifted(const TrackedTable &table, const pg::Vec<ExcludedColumn> &now,
@@ -79,20 +105,24 @@ void follow_excluded_columns(TrackedTable &table, Lost lost, MemoryContext lasti
     auto look_for = [&](const ExcludedColumn &known) {
         bool present = false;
         for (int i = 0; i < source.columns.size(); i++) {
-            const ExcludedColumn column{known.excluded_as, source.columns[i].name,
-                                        psprintf(INT64_FORMAT, source.origins[i])};
+            ExcludedColumn column{known.excluded_as, source.columns[i].name,
+                                  psprintf(INT64_FORMAT, source.origins[i])};
             if (!pg::same(column.name, known.name) &&
                 (source.origins[i] == 0 || !pg::same(column.origin, known.origin)))
                 continue;
             present = true;
+            column.place = place_of(source, i);
             if (std::ranges::none_of(found, [&](const ExcludedColumn &other) { return same(other, column); }))
                 found.push(column);
         }
         return present;
     };
-    for (const ExcludedColumn &known : table.excluded)
+    for (const ExcludedColumn &known : table.excluded) {
         if (pg::contains(given, known.excluded_as) && !look_for(known) && lost == Lost::fails)
             refuse_lost(table, known.name);
+        if (lost == Lost::fails)
+            check_not_moved(table, known, source);
+    }
     for (const char *name : given) {
         look_for({name, name, nullptr});
         auto is_it = [&](const ExcludedColumn &column) { return pg::same(column.excluded_as, name); };
@@ -107,7 +137,8 @@ void follow_excluded_columns(TrackedTable &table, Lost lost, MemoryContext lasti
     warn_of_lifted(table, found, source.columns);
     MemoryContext context = MemoryContextSwitchTo(lasting);
     table.excluded = found.map([](const ExcludedColumn &column) {
-        return ExcludedColumn{pstrdup(column.excluded_as), pstrdup(column.name), pstrdup(column.origin)};
+        return ExcludedColumn{pstrdup(column.excluded_as), pstrdup(column.name), pstrdup(column.origin),
+                              pstrdup(column.place)};
     });
     table.changed = true;
     MemoryContextSwitchTo(context);

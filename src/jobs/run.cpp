@@ -27,7 +27,16 @@ struct Request {
     bool force;
     bool dry_run;
     bool aborts;
+    bool erases = false; // next, so that no change may stay pending
 };
+
+// Whether the same call may well succeed when it is made again.
+bool is_transient(const ErrorData &error) {
+    constexpr std::array categories{ERRCODE_TRANSACTION_ROLLBACK, ERRCODE_INSUFFICIENT_RESOURCES,
+                                    ERRCODE_SYSTEM_ERROR};
+    return is_lock_conflict(error) ||
+           std::ranges::count(categories, ERRCODE_TO_CATEGORY(error.sqlerrcode)) > 0;
+}
 
 // One table's part in an attempt.
 struct Step {
@@ -235,7 +244,7 @@ bool Attempt::call(Step &step, TimestampTz clock) {
 }
 
 void Attempt::fail(Step &step, ErrorData *error) const {
-    if (request_.aborts) {
+    if (request_.aborts || (request_.erases && is_transient(*error))) {
         const char *where = psprintf("table %s of job \"%s\"", step.table->target, job_);
         error->context = error->context ? psprintf("%s\n%s", error->context, where) : pstrdup(where);
         turn_.raise(error);
@@ -272,7 +281,7 @@ void Attempt::record() {
         }
     }
     if (capture_)
-        capture_->save(failed, !request_.target);
+        capture_->save(failed, !request_.target, request_.erases);
     if (!request_.dry_run)
         coverage_.save();
 }
@@ -333,7 +342,7 @@ void run_job(const Request &request, pg::ResultRows *result) {
 void apply_captured_changes(Oid history) {
     for (const runlog::Capturer &capturer : runlog::capturers_of(history)) {
         auto run = [&] {
-            run_job({.job = capturer.job, .target = name_of(history), .aborts = true}, nullptr);
+            run_job({.job = capturer.job, .target = name_of(history), .erases = true}, nullptr);
         };
         capturer.role == GetUserId() ? run() : pg::as_role(capturer.role, run);
     }

@@ -3,6 +3,7 @@
 #include "pg/compat.h"
 #include "pg/named_arguments.h"
 #include "runlog/access.h"
+#include "runlog/origin.h"
 #include "table/extension.h"
 
 extern "C" {
@@ -15,11 +16,35 @@ namespace {
 // An entry's kind is the name of its table.
 struct Kind {
     const char *table;
+    const char *dumped = "to_jsonb(t)"; // SQL for the entry of row t
+    const char *restored = "$1";        // and for the fields of entry $1
     SPIPlanPtr insert = nullptr;
 };
 
-std::array<Kind, 5> kinds{
-    {{"job_definitions"}, {"job_tables"}, {"job_omissions"}, {"job_schedules"}, {"job_failures"}}};
+// A restore gives columns new origins, so these travel as the names that the columns have at that moment.
+constexpr const char *dumped_table = R"(to_jsonb(t) || jsonb_build_object('excluded_columns', ARRAY(
+    SELECT (SELECT jsonb_build_array(attrelid::regclass, attname) FROM pg_attribute
+            WHERE attrelid = {table} AND {origin} = origin AND NOT attisdropped)
+    FROM unnest(excluded_origins) WITH ORDINALITY AS o (origin, n) ORDER BY n)))";
+constexpr const char *restored_table = R"($1 || jsonb_build_object('excluded_origins', ARRAY(
+    SELECT coalesce((SELECT {origin}::text FROM pg_attribute
+                     WHERE attrelid = to_regclass(name ->> 0) AND attname = (name ->> 1)::name), origin)
+    FROM ROWS FROM (jsonb_array_elements_text($1 -> 'excluded_origins'),
+                    jsonb_array_elements($1 -> 'excluded_columns'))
+         WITH ORDINALITY AS o (origin, name, n) ORDER BY n)))";
+
+std::array<Kind, 5> kinds{{{"job_definitions"},
+                           {"job_tables", dumped_table, restored_table},
+                           {"job_omissions"},
+                           {"job_schedules"},
+                           {"job_failures"}}};
+
+// {origin} is column_origin() of a row of pg_attribute, and {table} is table_of_origin(origin).
+const char *with_origins(const char *sql) {
+    const char *cluster = psprintf("(" INT64_FORMAT ")::bigint", column_origin(InvalidOid, 0));
+    return pg::fill(sql, {{"origin", psprintf("(%s # (attrelid::bigint << 16 | attnum))", cluster)},
+                          {"table", psprintf("((%s # origin) >> 16 & 4294967295)::oid", cluster)}});
+}
 
 bool owns_extension() {
     return has_privs_of_role(GetUserId(), table::Extension::installed().owner);
@@ -46,10 +71,10 @@ void restore(Kind &kind, Datum entry) {
     run_as_owner(kind.insert,
                  psprintf(R"(
         WITH restored AS (
-            INSERT INTO {schema}.%s SELECT * FROM jsonb_populate_record(NULL::{schema}.%s, $1) ON CONFLICT DO NOTHING)
+            INSERT INTO {schema}.%s SELECT * FROM jsonb_populate_record(NULL::{schema}.%s, %s) ON CONFLICT DO NOTHING)
         SELECT setval(tableoid, greatest(last_value, ($1 ->> 'run_id')::bigint))
         FROM {schema}.scd2_run_log_run_id_seq WHERE $2)",
-                          kind.table, kind.table),
+                          kind.table, kind.table, with_origins(kind.restored)),
                  {{JSONBOID, entry}, is_failure});
 }
 
@@ -60,9 +85,9 @@ void dump_jobs(pg::ResultRows &result) {
         return;
     for (const Kind &kind : kinds)
         stream_as_owner(psprintf(R"(
-            SELECT to_jsonb(t) FROM {schema}.%s t JOIN pg_roles r ON r.oid = t.owner::oid
+            SELECT %s FROM {schema}.%s t JOIN pg_roles r ON r.oid = t.owner::oid
             WHERE pg_has_role($1, r.oid, 'USAGE') OR has_table_privilege($1, t.tableoid, 'SELECT'))",
-                                 kind.table),
+                                 with_origins(kind.dumped), kind.table),
                         {GetUserId()}, [&](TupleTableSlot *row) {
                             slot_getallattrs(row);
                             result.add({pg::text_value(kind.table), pg::get(row, 0)});

@@ -19,6 +19,17 @@ pg::Parameter optional(std::optional<int64> number, Oid type = INT8OID) {
     return {type, Int64GetDatum(number.value_or(0)), !number};
 }
 
+// From four arrays, one for each field.
+pg::Vec<ExcludedColumn> excluded_in(const pg::Result &rows, int64 row, int first) {
+    auto list = [&](int field) { return pg::strings_of(rows.value(row, first + field).value_or(0)); };
+    const std::array lists{list(0), list(1), list(2), list(3)};
+    pg::Vec<ExcludedColumn> excluded;
+    for (int i = 0;
+         std::ranges::all_of(lists, [&](const pg::Strings &each) { return i < each.size() && each[i]; }); i++)
+        excluded.push({lists[0][i], lists[1][i], lists[2][i], lists[3][i]});
+    return excluded;
+}
+
 const Definition *definition_with(const Jobs &jobs, const char *id) {
     Definition **found = std::ranges::find_if(jobs.definitions,
                                               [&](const Definition *each) { return pg::same(each->id, id); });
@@ -47,7 +58,7 @@ void read_tables(Jobs &jobs) {
     static SPIPlanPtr plan = nullptr;
     const pg::Result rows = run_as_owner(plan, R"(
         SELECT id, definition, target, history::oid, source_name, source::oid, excluded_as, excluded_names,
-               excluded_origins, call_hash, lacks_key, missing_since, failed_run
+               excluded_origins::text[], excluded_places, call_hash, lacks_key, missing_since, failed_run
         FROM {schema}.job_tables WHERE owner::oid = $1)",
                                          {GetUserId()});
     for (int64 row = 0; row < rows.count; row++) {
@@ -57,17 +68,11 @@ void read_tables(Jobs &jobs) {
                            .history = oid_in(rows, row, 3),
                            .source_name = rows.text(row, 4),
                            .source = oid_in(rows, row, 5),
-                           .call_hash = rows.number(row, 9),
-                           .lacks_key = DatumGetBool(rows.value(row, 10).value_or(0)),
-                           .missing_since = rows.number(row, 11),
-                           .failed_run = rows.number(row, 12)};
-        auto list = [&](int column) { return pg::strings_of(rows.value(row, column).value_or(0)); };
-        const pg::Strings given = list(6);
-        const pg::Strings names = list(7);
-        const pg::Strings origins = list(8);
-        for (int i = 0; i < std::min({given.size(), names.size(), origins.size()}); i++)
-            if (given[i] && names[i] && origins[i])
-                table.excluded.push({given[i], names[i], origins[i]});
+                           .excluded = excluded_in(rows, row, 6),
+                           .call_hash = rows.number(row, 10),
+                           .lacks_key = DatumGetBool(rows.value(row, 11).value_or(0)),
+                           .missing_since = rows.number(row, 12),
+                           .failed_run = rows.number(row, 13)};
         if (table.definition)
             jobs.tables.push(pg::make<TrackedTable>(table));
         else
@@ -154,15 +159,17 @@ void store(const TrackedTable &table) {
     };
     run_as_owner(plan, R"(
         INSERT INTO {schema}.job_tables
-        VALUES ($1::uuid, $2, $3::uuid, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, clock_timestamp())
+        VALUES ($1::uuid, $2, $3::uuid, $4, $5, $6, $7, $8, $9, $10::bigint[], $15, $11, $12, $13, $14,
+                clock_timestamp())
         ON CONFLICT (id) DO UPDATE SET
             definition = $3::uuid, target = $4, history = $5, source_name = $6, source = $7, excluded_as = $8,
-            excluded_names = $9, excluded_origins = $10, call_hash = $11, lacks_key = $12, missing_since = $13,
-            failed_run = $14)",
+            excluded_names = $9, excluded_origins = $10::bigint[], excluded_places = $15, call_hash = $11,
+            lacks_key = $12, missing_since = $13, failed_run = $14)",
                  {table.id, GetUserId(), table.definition->id, table.target, table.history, table.source_name,
                   table.source, list(&ExcludedColumn::excluded_as), list(&ExcludedColumn::name),
                   list(&ExcludedColumn::origin), optional(table.call_hash), table.lacks_key,
-                  optional(table.missing_since, TIMESTAMPTZOID), optional(table.failed_run)});
+                  optional(table.missing_since, TIMESTAMPTZOID), optional(table.failed_run),
+                  list(&ExcludedColumn::place)});
 }
 
 void store(const Omission &omission) {
@@ -230,8 +237,8 @@ void store_schedule(const char *job, const Interval *every, bool cron) {
 std::optional<Tracker> tracker_of(const table::History &history, bool is_new) {
     static SPIPlanPtr plan = nullptr;
     const pg::Result rows = run_as_owner(plan, R"(
-        SELECT owner::oid, call_hash, tracked_at FROM {schema}.job_tables
-        WHERE target = $1 AND owner::oid <> 0::oid AND NOT lacks_key)",
+        SELECT owner::oid, call_hash, tracked_at, excluded_as, excluded_names, excluded_origins::text[], excluded_places
+        FROM {schema}.job_tables WHERE target = $1 AND owner::oid <> 0::oid AND NOT lacks_key)",
                                          {history.sql});
     std::optional<int64> first;
     for (int64 row = 0; row < rows.count; row++)
@@ -240,7 +247,7 @@ std::optional<Tracker> tracker_of(const table::History &history, bool is_new) {
             first = row;
     if (!first)
         return std::nullopt;
-    return Tracker{oid_in(rows, *first, 0), rows.number(*first, 1)};
+    return Tracker{oid_in(rows, *first, 0), rows.number(*first, 1), excluded_in(rows, *first, 3)};
 }
 
 } // namespace scd2::runlog

@@ -22,7 +22,8 @@ struct Definition {
 struct ExcludedColumn {
     const char *excluded_as; // in exclude_cols
     const char *name;        // when it was last seen
-    const char *origin;      // Source::origins
+    const char *origin;      // column_origin(), or 0
+    const char *place;       // a hash of the names of the source's columns up to this one
 };
 
 // One table that a definition covers. The names decide, and the ids follow a table that has lost its name.
@@ -79,6 +80,7 @@ void store_schedule(const char *job, const Interval *every, bool cron);
 struct Tracker {
     Oid role;
     std::optional<int64> call_hash;
+    pg::Vec<ExcludedColumn> excluded;
 };
 
 // Of all roles that may write the table, or could have made it if it is new, the one that has tracked it

@@ -1,5 +1,7 @@
 #include "runlog/kept.h"
 
+#include "pg/errors.h"
+#include "pg/transaction.h"
 #include "runlog/access.h"
 #include "runlog/undo_record.h"
 
@@ -72,6 +74,13 @@ std::string_view without_values(const Entry &entry, const pg::Vec<int> &erased) 
     return {out->data, static_cast<size_t>(out->len)};
 }
 
+// Since it was kept, its column may have got another type, a domain a constraint, or an enum another label.
+bool is_refused_value(const ErrorData &error) {
+    return pg::is_data_error(error) ||
+           ERRCODE_TO_CATEGORY(error.sqlerrcode) == ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION ||
+           ERRCODE_TO_CATEGORY(error.sqlerrcode) == ERRCODE_SYNTAX_ERROR_OR_ACCESS_RULE_VIOLATION;
+}
+
 } // namespace
 
 VersionPacker::VersionPacker(const pg::Columns &columns) {
@@ -111,13 +120,20 @@ void each_kept_version(const table::History &history, const pg::Columns &columns
         Unpacker in(kept.entry.body);
         unpack_head(in, kept);
         std::fill_n(values.nulls, columns.size(), true);
-        fixed_text([&] {
-            for (int i : positions)
+        const int *next = positions.begin();
+        // After an error, it goes on with the next value.
+        auto read_rest = [&] {
+            while (next != positions.end()) {
+                const int i = *next++;
                 if (const char *text = in.text(); text && i >= 0)
                     values.set(i,
                                pg::present(InputFunctionCall(&inputs->attinfuncs[i], const_cast<char *>(text),
                                                              inputs->attioparams[i], columns[i].typmod)));
-        });
+            }
+        };
+        while (pg::catching([&] { fixed_text(read_rest); },
+                            [](const ErrorData &error) { return is_refused_value(error); }))
+            kept.unreadable.push(next[-1]);
         kept.version.values = values;
         handler(kept);
     };
@@ -135,6 +151,17 @@ void each_kept_version(const table::History &history, const pg::Columns &columns
                     scratch.use([&] { read(kept, positions); });
             }
         });
+    parts.end();
+}
+
+void each_kept_entry(const table::History &history, const char *kind, int64 first, const pg::Columns &columns,
+                     pg::Callback<void(int64, const Entry &, const pg::Vec<int> &)> handler) {
+    exec::Spool parts = copy_parts(history, {kind}, first, PG_INT64_MAX);
+    while (TupleTableSlot *part = parts.next()) {
+        const auto *positions = pg::make<pg::Vec<int>>(positions_in(columns, part));
+        for (Unpacker in(pg::view_of(pg::get(part, data_field).value)); in.has_more();)
+            handler(DatumGetInt64(pg::get(part, run_field).value), in.entry(), *positions);
+    }
     parts.end();
 }
 
@@ -219,13 +246,15 @@ std::optional<Timestamp> prune_kept(const table::History &history, Timestamp bef
 void erase_kept(const table::History &history, pg::Callback<bool(uint64)> is_erased,
                 const pg::Columns &columns) {
     static SPIPlanPtr plan = nullptr;
-    exec::Spool parts = copy_parts(
-        history, columns.empty() ? pg::Strings{"edits", "events", "forgotten"} : pg::Strings{"edits"}, 0,
-        PG_INT64_MAX);
+    exec::Spool parts = copy_parts(history, {"edits", "events", "forgotten", "survivors"}, 0, PG_INT64_MAX);
     pg::Scratch scratch;
     while (TupleTableSlot *part = parts.next()) {
         Datum data = 0;
         scratch.replace([&] {
+            const pg::Vec<int> positions = positions_in(columns, part);
+            if (!columns.empty() && std::ranges::count(positions, -1) == positions.size())
+                return;
+            const bool has_versions = pg::view_of(pg::get(part, kind_field).value) == "edits";
             StringInfoData out;
             pq_begintypsend(&out);
             bool changed = false;
@@ -233,8 +262,8 @@ void erase_kept(const table::History &history, pg::Callback<bool(uint64)> is_era
                 Entry entry = in.entry();
                 const bool erased = is_erased(entry.key);
                 changed |= erased;
-                if (erased && !columns.empty() && entry.flag != touched_boundary)
-                    entry.body = without_values(entry, positions_in(columns, part));
+                if (erased && !columns.empty() && !entry.body.empty())
+                    entry.body = has_versions ? without_values(entry, positions) : "";
                 if (!erased || !columns.empty())
                     pack(&out, entry);
             }

@@ -6,6 +6,8 @@
 //     ids        the ids of the versions that it wrote or removed         30 days
 //     events     the names of a log's events, or of rows that delete      a prune passes them, after 30 days
 //     forgotten  the events of a run that is undone                       30 days
+//     overwrites the ids of the versions that it overwrote: see sequels.h  30 days
+//     survivors  boundaries that show that a key has not been erased      30 days
 //     observed   the run time of a snapshot whose row has left the log    a prune passes it
 #pragma once
 
@@ -41,6 +43,7 @@ struct KeptVersion {
     store::Version version; // without a key. For a gap, the one before it
     std::optional<Timestamp> survivor;
     const bool *has_column;
+    pg::Vec<int> unreadable; // columns that are NULL because their types no longer take the kept values
 };
 
 // The versions that the runs from `first` to `last` removed, newest run first, with these columns of the
@@ -48,7 +51,12 @@ struct KeptVersion {
 void each_kept_version(const table::History &history, const pg::Columns &columns, int64 first, int64 last,
                        pg::Callback<void(const KeptVersion &)> handler);
 
-// `columns` are those of the versions in it.
+// The entries of the runs from `first` on, each with its run and the positions of its part's columns among
+// these, or -1. The positions last.
+void each_kept_entry(const table::History &history, const char *kind, int64 first, const pg::Columns &columns,
+                     pg::Callback<void(int64 run_id, const Entry &, const pg::Vec<int> &positions)> handler);
+
+// `columns` are those that its entries have values of, or are about.
 void keep(const table::History &history, const char *kind, int64 run_id, Parts &parts,
           const pg::Columns &columns = {});
 

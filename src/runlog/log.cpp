@@ -234,10 +234,12 @@ int64 record(const table::History &history, const Run &run, const Memory &memory
 
 pg::Strings forget_arguments(const table::History &history) {
     static SPIPlanPtr plan = nullptr;
-    // Calls before a takeover were logged under ids of their own.
+    // Calls before a takeover were logged under ids of their own. was_captured() needs the publication.
     return run_as_owner(plan, R"(
         WITH runs AS (
-            UPDATE {schema}.scd2_run_log SET arguments = NULL
+            UPDATE {schema}.scd2_run_log
+            SET arguments = CASE WHEN arguments ? 'publication'
+                                 THEN jsonb_build_object('publication', arguments -> 'publication') END
             WHERE table_id IN (SELECT table_id FROM {schema}.scd2_tables WHERE target::oid = $1) RETURNING target_name)
         SELECT DISTINCT target_name FROM runs)",
                         {history.relid})

@@ -69,8 +69,9 @@ uint64 LastingHash::operator()(pg::Values key) const {
     return hash;
 }
 
-UndoRecord::UndoRecord(const table::Key &key, std::optional<Timestamp> clock_time)
-    : clock_time(clock_time), key_(key), hash_(key.values()) {}
+UndoRecord::UndoRecord(const table::History &history, const table::Key &key,
+                       std::optional<Timestamp> clock_time)
+    : clock_time(clock_time), key_(key), hash_(key.values()), wanted_(SequelsWanted::of(history)) {}
 
 void UndoRecord::watch(store::Edits &edits, bool edits_past) {
     edits.journal = this;
@@ -103,6 +104,8 @@ void UndoRecord::add_id(NullableDatum id, bool removed) {
 
 void UndoRecord::remove_boundary(const store::Version &version, bool gap, std::optional<Timestamp> survivor) {
     boundaries++;
+    if (!gap && (wanted_.survivors || !survivor))
+        survivors_.add({hash_(version.key), survivor.value_or(rules::infinity), left_by_edit});
     edits_.add({hash_(version.key), gap ? version.period.end : version.period.start,
                 gap                 ? removed_gap
                 : version.tombstone ? removed_tombstone
@@ -120,9 +123,11 @@ void UndoRecord::save(const table::History &history, int64 run_id) {
     });
     keep(history, "edits", run_id, edits_, columns_);
     keep(history, "ids", run_id, ids_);
+    keep(history, "overwrites", run_id, overwrites_, overwritable);
+    keep(history, "survivors", run_id, survivors_);
     if (forgets_events)
         forget_events(history);
-    keep(history, "events", run_id, events);
+    keep(history, "events", run_id, events, event_columns);
 }
 
 } // namespace scd2::runlog

@@ -6,7 +6,7 @@
 // their versions.
 #pragma once
 
-#include "runlog/kept.h"
+#include "runlog/sequels.h"
 #include "store/edits.h"
 #include "store/key_hash.h"
 
@@ -59,7 +59,7 @@ enum IdFlag : uint8 { written_id, removed_id, all_ids };
 class UndoRecord : public store::Journal {
 public:
     // `clock_time` is the run time on the table's scale, unless the caller chose it.
-    UndoRecord(const table::Key &key, std::optional<Timestamp> clock_time);
+    UndoRecord(const table::History &history, const table::Key &key, std::optional<Timestamp> clock_time);
 
     // Hears of these edits. If `edits_past`, they may come from a Timeline; one list at most can.
     void watch(store::Edits &edits, bool edits_past);
@@ -68,6 +68,8 @@ public:
     // For a statement that may have changed any version.
     void add_all_ids() { pq_sendbyte(ids_.next(), all_ids); }
     void add_boundary(pg::Values key, Timestamp time) override {
+        if (wanted_.survivors)
+            survivors_.add({hash_(key), time, added_since});
         if (time == clock_time)
             boundaries++;
         else
@@ -77,6 +79,12 @@ public:
         edits_.add({hash_(key), time, touched_boundary});
     }
     void remove_boundary(const store::Version &version, bool gap, std::optional<Timestamp> survivor) override;
+
+    // The version has got the source's values in the `overwritable` columns.
+    void add_overwrite(NullableDatum id) {
+        if (wanted_.overwrites && !id.isnull)
+            overwrites_.add({hash_id(pg::view_of(id.value))});
+    }
 
     void add_mark(uint64 mark) {
         boundaries++;
@@ -92,7 +100,9 @@ public:
     pg::Strings compared_columns;
     bool can_be_undone = true;
     int64 boundaries = 0; // added or removed
+    pg::Columns overwritable;
     Parts events;
+    pg::Columns event_columns;   // whose values are in them
     bool forgets_events = false; // those of earlier runs
 
 private:
@@ -104,6 +114,9 @@ private:
     Parts marks_;
     Parts edits_;
     Parts ids_;
+    const SequelsWanted wanted_;
+    Parts overwrites_;
+    Parts survivors_;
 };
 
 } // namespace scd2::runlog

@@ -4,7 +4,7 @@ import pytest
 
 from harness.database import call, rows, snapshot, value
 from support.admin import age_the_log, contents, new_role, refused, timeline
-from support.history import META, day, warnings_of
+from support.history import META, day, run, warnings_of
 
 
 @pytest.fixture
@@ -74,8 +74,8 @@ def test_a_run_cannot_be_undone_under_a_correction_of_its_versions(conn, take):
     corrected = correct(conn, "id = 1", 4, 5, set="v = 'c'")
     with refused("55000", f"run {corrected.run_id} has changed"):
         call(conn, "scd2_undo", "snap", second.run_id)
-    for run in (third, corrected, second):
-        call(conn, "scd2_undo", "snap", run.run_id)
+    for each in (third, corrected, second):
+        call(conn, "scd2_undo", "snap", each.run_id)
     assert timeline(conn) == ["1 a 01-", "2 x 01-"]
 
 
@@ -174,8 +174,8 @@ def test_after_an_erasure_a_dump_has_none_of_the_values(cluster, database, conn,
     assert min(traces()) > 0
     assert call(conn, "scd2_erase", "snap", "v LIKE 'secret%'", columns)[0].keys == 2
     assert traces() == (0, 0)
-    for run in (corrected, removed):
-        call(conn, "scd2_undo", "snap", run.run_id)
+    for edit in (corrected, removed):
+        call(conn, "scd2_undo", "snap", edit.run_id)
     assert traces() == (0, 0)
     nulls = ["1 01-02", "1 02-", "3 01-"] if columns else []
     assert sorted(timeline(conn)) == sorted([*nulls, "2 x 01-02", "2 y 02-"])
@@ -234,3 +234,133 @@ def test_a_dump_shows_no_kept_value_of_a_dropped_column(conn, take):
     assert value(conn, found) == 1
     conn.execute(f"SET ROLE {role}")
     assert value(conn, found) == 0
+
+
+@pytest.mark.parametrize("order_by", ["pos, mail", "lower(mail)"])
+@pytest.mark.parametrize("on_duplicate", ["sequence", "latest"])
+def test_an_erased_column_leaves_the_remembered_events(cluster, database, conn, order_by, on_duplicate):
+    conn.execute(f"""
+        CREATE TABLE log (id, v, mail, pos, at) AS
+        VALUES (1, 'a', 'secret 1', 1, timestamptz '{day(1)}'), (1, 'b', 'secret 2', 2, '{day(1)}'),
+               (1, 'b', 'secret 3', 3, '{day(2)}'), (2, 'a', 'open 1', 1, '{day(1)}')""")
+
+    def read():
+        options = {"updated_at": "at", "on_duplicate": on_duplicate, "deleted_when": "v IS NULL"}
+        return run(conn, "log", cols="v", order_by=order_by, **options)
+
+    def traces():
+        dump = cluster.run_client("pg_dump", "--exclude-table=log", database=database.name)
+        return dump.count("secret") + dump.count(b"secret".hex())
+
+    read()
+    conn.execute("INSERT INTO log VALUES (1, NULL, 'secret 4', 4, %s)", [day(3)])
+    read()
+    conn.execute("ALTER TABLE log RENAME mail TO email")
+    order_by = order_by.replace("mail", "email")
+    read()
+    call(conn, "scd2_erase", "snap", "id = 1", "email")
+    erased = contents(conn)
+    assert traces() == 0
+    for edit in ("SELECT", "UPDATE log SET email = NULL WHERE id = 1"):
+        conn.execute(edit)
+        assert set(read()) == {"unchanged"}
+        assert (contents(conn), traces()) == (erased, 0)
+    conn.execute("INSERT INTO log VALUES (2, 'b', 'open 2', 2, %s)", [day(1 + (on_duplicate == "latest"))])
+    assert read()["updated"] == 1
+
+
+def test_erasing_another_column_keeps_the_order_of_events(conn):
+    conn.execute(f"CREATE TABLE log (id, v, pos, at) AS VALUES (1, 'secret', 1, timestamptz '{day(1)}')")
+    options = {"updated_at": "at", "on_duplicate": "sequence", "order_by": "pos"}
+    run(conn, "log", **options)
+    call(conn, "scd2_erase", "snap", "id = 1", "v")
+    conn.execute("UPDATE log SET v = 'next', pos = 2")
+    run(conn, "log", **options)
+    assert timeline(conn) == ["1 next 01-"]
+
+
+@pytest.mark.parametrize("hard_deletes", ["invalidate", "new_record"])
+@pytest.mark.parametrize("portion", [(None, None), (2, None), (2, 3)], ids=str)
+@pytest.mark.parametrize("assignment", ["u = 'set'", "v = 'a', u = 'set', w = 'set'"])
+def test_an_undo_leaves_what_was_overwritten_since(conn, hard_deletes, portion, assignment):
+    def take(when):
+        run(conn, cols="v", overwrite_untracked=True, hard_deletes=hard_deletes, as_of=day(when))
+
+    conn.execute("CREATE TABLE src (id, v, u, w) AS VALUES (1, 'a', 'old', 'w'), (2, 'a', 'old', 'w')")
+    take(1)
+    take(4)
+    corrected = correct(conn, "true", *portion, set=assignment)
+    conn.execute("UPDATE src SET u = 'new' WHERE id = 1; UPDATE src SET v = 'b' WHERE id = 2")
+    take(5)
+    conn.execute("DELETE FROM src WHERE id = 1")
+    take(6)
+    before = contents(conn)
+    call(conn, "scd2_undo", "snap", corrected.run_id)
+    tombstone = ["1 a new w 06-"] if hard_deletes == "new_record" else []
+    assert timeline(conn, "id, v, u, w") == [
+        "1 a new w 01-06",
+        *tombstone,
+        "2 a old w 01-05",
+        "2 b old w 05-",
+    ]
+    call(conn, "scd2_undo", "snap", last_run(conn))
+    assert contents(conn) == before
+
+
+def test_undoing_a_backfill_leaves_what_was_overwritten_since(conn):
+    def take(when, v, u, **options):
+        options |= {"cols": "v", "overwrite_untracked": True, "hard_deletes": "invalidate"}
+        source = f"SELECT 1 AS id, '{v}' AS v, '{u}' AS u"
+        return snapshot(conn, source, "snap", "id", as_of=day(when), **options)
+
+    take(1, "a", "old")
+    take(3, "a", "old")
+    backfill = take(2, "b", "old", backfill=True)
+    take(4, "a", "new")
+    call(conn, "scd2_undo", "snap", backfill.run_id)
+    assert timeline(conn, "id, v, u") == ["1 a new 01-"]
+
+
+@pytest.mark.parametrize("remover", ["correction", "undo"])
+@pytest.mark.parametrize("dating", ["clock", "as_of", "updated_at"])
+def test_an_undo_restores_no_key_that_came_back_and_was_deleted_by_hand(conn, remover, dating):
+    def take(when, keys):
+        source = f"SELECT id, 'v{when}' AS v, date '{day(when)}' AS at FROM unnest(ARRAY{keys}) AS id"
+        options = {"clock": {}, "as_of": {"as_of": day(when)}, "updated_at": {"updated_at": "at"}}
+        return snapshot(conn, source, "snap", "id", **options[dating])
+
+    take(1, [0])
+    take(2, [1, 2, 3, 4, 5])
+    correct(conn, "id > 0", remove=True) if remover == "correction" else call(conn, "scd2_undo", "snap")
+    removal = last_run(conn)
+    take(3, [1, 2, 3, 4])
+    conn.execute("DELETE FROM snap WHERE id IN (1, 2)")
+    correct(conn, "id = 4", remove=True)
+    take(4, [2])
+    with warnings_of(conn) as warnings:
+        call(conn, "scd2_undo", "snap", removal)
+    kept = rows(conn, "SELECT id, string_agg(v, ' ' ORDER BY v) FROM snap GROUP BY id ORDER BY id")
+    assert kept == [(0, "v1"), (2, "v4"), (3, "v2 v3"), (4, "v2"), (5, "v2")]
+    assert "only 3 of the 5 changes" in warnings[0]
+
+
+def test_a_kept_value_that_no_longer_reads_blocks_nothing(conn):
+    conn.execute("""
+        CREATE TABLE src (id, v, n) AS
+        VALUES ('1', 'a', 'n/a'), ('2', 'a', 'n/a'), ('3', 'a', '3'),
+               ('four', 'a', '4'), ('5', 'a', 'n/a')""")
+    first = snapshot(conn, "src", "snap", "id", as_of=day(1)).run_id
+    changed = correct(conn, "id = '1'", set="v = 'b'").run_id
+    removed = correct(conn, "id <> '1'", remove=True).run_id
+    conn.execute("ALTER TABLE snap ALTER n TYPE int USING 0, ALTER id TYPE int USING id::int")
+
+    since = "SELECT removed, (version).id, (version).n FROM scd2_since(NULL::snap, %s) ORDER BY 2"
+    assert rows(conn, since, first) == [
+        (False, 1, 0), (True, 2, None), (True, 3, 3), (True, 5, None), (True, None, 4)
+    ]  # fmt: skip
+    assert call(conn, "scd2_erase", "snap", "id = 5 OR n = 9")[0].keys == 1
+    with warnings_of(conn) as warnings:
+        for run_id in (removed, changed):
+            call(conn, "scd2_undo", "snap", run_id)
+    assert timeline(conn, "id, v, n") == ["1 a 0 01-", "2 a 01-", "3 a 3 01-"]
+    assert sum('values of column "n"' in warning for warning in warnings) == 2

@@ -3,7 +3,9 @@
 import pytest
 
 from harness.database import rows, value
+from support.admin import refused
 from support.capture import SHOP, assert_current, capturing_database, commit, last_run, lives, run, start
+from support.history import warnings_of
 from support.jobs import run_job, track
 
 BIG = "v || left(big, 1)"
@@ -172,6 +174,19 @@ def test_a_large_value_that_no_version_holds_comes_from_the_source(conn, options
     assert_current(conn)
 
 
+@pytest.mark.parametrize(
+    ("identity", "life", "alerts"), [("DEFAULT", "bx", ["capture_gap"]), ("FULL", "bz", [])]
+)
+def test_an_untracked_large_value_that_may_be_outdated_raises_an_alert(conn, identity, life, alerts):
+    start(conn, f"{SHOP} ALTER TABLE shop.t REPLICA IDENTITY {identity}", untracked_cols="big")
+    commit(conn, "UPDATE shop.t SET v = v", "UPDATE shop.t SET big = repeat('z', 3000)")
+    run(conn)
+    assert last_run(conn) == ("capture", [])
+    commit(conn, "UPDATE shop.t SET v = 'b'", "UPDATE shop.t SET big = repeat('w', 3000)")
+    run(conn)
+    assert (lives(conn, BIG)[1], last_run(conn)) == (f"ax {life}", ("capture", alerts))
+
+
 def test_a_large_value_that_is_gone_is_not_made_up(conn):
     start(conn, deleted_when="v = 'gone'")
     conn.execute("UPDATE shop.t SET v = 'gone' WHERE id = 1")
@@ -335,6 +350,43 @@ def test_erasing_first_applies_what_is_pending(conn, database, by_another_role):
     assert lives(conn) == {2: "a b"}
     assert run(conn) == {}
     assert lives(conn) == {2: "a b"}
+
+
+@pytest.mark.parametrize("stage", ["planning", "writing"])
+def test_a_table_that_fails_can_be_erased(conn, stage):
+    start(conn, TWO_TABLES, on_new_column="error")
+    commit(
+        conn,
+        "UPDATE shop.t SET v = 'secret' WHERE id = 1",
+        "DELETE FROM shop.t WHERE id = 1",
+        "UPDATE shop.t SET v = 'b'",
+        "UPDATE shop.u SET v = 'b'",
+        "UPDATE shop.u SET v = 'c'",
+    )
+    fault, remedy = {
+        "planning": ("shop.t ADD note text", "shop.t DROP note"),
+        "writing": ("history.t ADD CONSTRAINT no CHECK (v <> 'secret')", "history.t DROP CONSTRAINT no"),
+    }[stage]
+    conn.execute(f"ALTER TABLE {fault}")
+    with warnings_of(conn) as warnings:
+        assert value(conn, "SELECT keys FROM scd2_erase('history.t', 'id = 1')") == 1
+    assert "pending changes of history.t are given up" in warnings[-1]
+    assert value(conn, "SELECT count(*) FROM scd2_dump.entries() WHERE entry::text ~ 'secret'") == 0
+    conn.execute(f"ALTER TABLE {remedy}")
+    run(conn)
+    assert (lives(conn), last_run(conn)[1]) == ({2: "a b"}, ["capture_gap"])
+    assert (lives(conn, table="u"), last_run(conn, "u")) == ({1: "a b c"}, ("capture", []))
+
+
+def test_an_erasure_gives_up_no_change_over_a_lock(conn, database):
+    start(conn)
+    commit(conn, "UPDATE shop.t SET v = 'b'", "UPDATE shop.t SET v = 'c'", "SET lock_timeout = '50ms'")
+    with database.connect() as migration, migration.transaction():
+        migration.execute("LOCK shop.t")
+        with refused("55P03"):
+            conn.execute("SELECT scd2_erase('history.t', 'id = 1')")
+    commit(conn, "RESET lock_timeout", "SELECT scd2_erase('history.t', 'id = 1')")
+    assert lives(conn) == {2: "a b c"}
 
 
 def test_a_captured_run_can_be_followed_and_undone_among_later_ones(conn):

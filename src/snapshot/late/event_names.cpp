@@ -71,6 +71,20 @@ void EventNames::read_order(std::string_view body, pg::Values order_by) {
     });
 }
 
+pg::Columns columns_in_event_names(const Plan &plan) {
+    const Source &source = plan.source;
+    pg::Columns columns;
+    for (const Selected &entry : source.order_by) {
+        const pg::Vec<int> used = pg::parse_expression(entry.column.name, source.columns, source.alias,
+                                                       "order_by", pg::Subqueries::allowed)
+                                      .columns_used();
+        for (int column = 0; column < source.columns.size(); column++)
+            if (used.contains(column) || used.contains(-1)) // the whole row
+                columns.push(source.columns[column]);
+    }
+    return columns;
+}
+
 void plan_events(Plan &plan, const Options &options) {
     const bool is_log = plan.rules.is_log();
     plan.events = plan.target.memory.events;

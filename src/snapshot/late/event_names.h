@@ -1,4 +1,5 @@
-// How an event is remembered: by a hash of its key, its time, and its order_by values as text.
+// How an event is remembered: by a hash of its key, its time, and its order_by values as text. An
+// erasure may have taken those, and the event then stands for every one of its key at its time.
 #pragma once
 
 #include "snapshot/plan.h"
@@ -25,6 +26,9 @@ private:
     table::FixedText fixed_text_;
     StringInfo body_ = makeStringInfo();
 };
+
+// Those that order_by uses.
+pg::Columns columns_in_event_names(const Plan &plan);
 
 // Settles whether the run has events to go by, and whether it remembers its own. It may read the table.
 void plan_events(Plan &plan, const Options &options);

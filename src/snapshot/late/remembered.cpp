@@ -90,6 +90,8 @@ int Remembered::compare_order(pg::Values row, pg::Values order_by) const {
 int Remembered::compare_at_its_time(pg::Values row) {
     int order = 1;
     for (const runlog::Entry &event : at(DatumGetInt64(row.datums[fields_.updated_at]))) {
+        if (event.body.empty())
+            return 0;
         const pg::Values order_by = pg::Values::allocate(plan_.source.order_by.size());
         names_.read_order(event.body, order_by);
         order = std::min(order, compare_order(row, order_by));
@@ -102,7 +104,9 @@ bool Remembered::recall(pg::Values row, runlog::Parts *events) {
         names_(row, DatumGetInt64(row.datums[fields_.updated_at]), row.from(fields_.rank + 1));
     const std::array name{event.key, static_cast<uint64>(event.time),
                           XXH3_64bits(event.body.data(), event.body.size())};
-    if (std::ranges::count(at(event.time), event.body, &runlog::Entry::body) > 0)
+    if (std::ranges::any_of(at(event.time), [&](const runlog::Entry &known) {
+            return known.body.empty() || known.body == event.body;
+        }))
         return true;
     // Copies of a row come one after the other.
     if (events && std::exchange(last_added_, name) != name)
