@@ -23,6 +23,7 @@ SWITCH = PACKAGE / "example" / "macros" / "snapshot.sql"
 
 def add_package(project: Path, *, switch: bool) -> None:
     """Install the scd2 package the way that `dbt deps` installs a local one: as a link."""
+    (project / "packages.yml").write_text(json.dumps({"packages": [{"local": str(PACKAGE)}]}))
     (project / "dbt_packages").mkdir()
     (project / "dbt_packages" / "scd2").symlink_to(PACKAGE)
     if switch:
