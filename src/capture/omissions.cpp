@@ -1,5 +1,6 @@
 #include "capture/omissions.h"
 
+#include "snapshot/queries.h"
 #include "store/budget.h"
 
 namespace scd2::capture {
@@ -51,19 +52,20 @@ Precedents::Precedents(const Plan &plan, bool has_holes, bool versions_are_sound
 }
 
 PresentValues::PresentValues(const Plan &plan)
-    : plan_(plan), key_size_(plan.key().size()), keys_(plan, {flags_field}),
+    : plan_(plan), key_size_(plan.key().size()),
+      keys_(joined({store::key_fields(plan.key()), {flags_field}}), store::list_kilobytes()),
       rows_(joined({plan.key().sortable(), {flags_field}, plan.columns}), key_size_,
             store::list_kilobytes()) {}
 
 void PresentValues::ask(pg::Values key, const bool *wanted) {
-    const pg::Values row = keys_.rows.blank();
+    const pg::Values row = keys_.blank();
     row.assign(key, key_size_);
     row.set(key_size_, pack_flags(wanted, plan_.columns.size()));
-    keys_.rows.add(keys_.rows.blank());
+    keys_.add(keys_.blank());
 }
 
 void PresentValues::fetch(snapshot::SourceRows &source) {
-    if (keys_.rows.size() > 0)
+    if (keys_.size() > 0)
         pg::with_fixed_settings([&] {
             pg::Strings outputs;
             pg::Strings matches;
@@ -79,7 +81,7 @@ void PresentValues::fetch(snapshot::SourceRows &source) {
                 matches.push(
                     plan_.key().equal_sql(matches.size(), given, psprintf("k.part%d", matches.size())));
             }
-            keys_.rows.expose("scd2_keys");
+            keys_.expose("scd2_keys");
             pg::Select(psprintf("SELECT k.*, %s FROM scd2_keys AS k JOIN %s AS s ON %s", pg::join(outputs),
                                 plan_.source.from_sql, pg::join(matches, " AND ")))
                 .stream([&](TupleTableSlot *found) {
@@ -107,12 +109,12 @@ void PresentValues::take(pg::Values key, pg::Callback<void(int, NullableDatum)> 
 }
 
 void PresentValues::end() {
-    keys_.rows.end();
+    keys_.end();
     rows_.end();
 }
 
 Moves::Moves(const Plan &plan, const Precedents &precedents)
-    : plan_(plan), precedents_(precedents), hash_(plan.key().values()), old_keys_(plan),
+    : plan_(plan), precedents_(precedents), hash_(plan.key().values()), old_keys_(plan.history(), plan.key()),
       fields_(pg::descriptor_of(joined({plan.columns, {flags_field}}))) {
     HASHCTL settings{};
     settings.keysize = sizeof(Entry::key);
@@ -179,10 +181,11 @@ void Moves::resolve(Changes &changes, pg::Callback<void(const Change &)> handler
         rows_ = BufFileCreateTemp(false);
         const pg::Vec<bool> inexact =
             precedents_.stored.map([](Trust trust) { return trust != Trust::exact; });
-        each_version_of(plan_, old_keys_, snapshot::Wanted::open, [&](const store::Version &version) {
-            if (Entry *entry = find(version.key); entry && !version.tombstone)
-                remember(*entry, version.values, inexact.begin());
-        });
+        old_keys_.read({evolved_table_sql(plan_), plan_.columns, store::KeyList::open},
+                       [&](const store::Version &version) {
+                           if (Entry *entry = find(version.key); entry && !version.tombstone)
+                               remember(*entry, version.values, inexact.begin());
+                       });
         changes.each([&](Change change) {
             Entry *own = find(change.key);
             const bool was_deferred = change.old_key && change.omitted;
@@ -197,7 +200,6 @@ void Moves::resolve(Changes &changes, pg::Callback<void(const Change &)> handler
         });
         BufFileClose(rows_);
     }
-    old_keys_.rows.end();
     hash_destroy(entries_);
 }
 

@@ -2,13 +2,13 @@
 //
 // An update omits each large value that it does not change. The row's previous change has it, or else the
 // open version. But a version need not hold the latest value of a column that is not tracked, so that is read
-// from the source, which still has it unless a later change of the backlog replaced it. The value
-// is then gone, so the version's stands in, and the run raises an alert.
+// from the source, which still has it unless a later change of the backlog replaced it. The value is then
+// gone, so the version's stands in, and the run raises an alert.
 #pragma once
 
 #include "capture/changes.h"
-#include "snapshot/find/by_keys.h"
 #include "store/key_hash.h"
+#include "store/key_list.h"
 
 extern "C" {
 #include "storage/buffile.h"
@@ -42,7 +42,7 @@ public:
 private:
     const snapshot::Plan &plan_;
     const int key_size_;
-    snapshot::KeyList keys_;
+    exec::Spool keys_;  // and their flags
     exec::Sorter rows_; // the key, the flags and the columns
 };
 
@@ -71,7 +71,7 @@ private:
     const snapshot::Plan &plan_;
     const Precedents &precedents_;
     const store::KeyHash hash_;
-    snapshot::KeyList old_keys_;
+    store::KeyList old_keys_;
     int64 deferred_ = 0;
     HTAB *entries_;
     TupleDesc fields_; // the columns, and the flags of those that are not known

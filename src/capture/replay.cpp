@@ -6,6 +6,7 @@
 #include "store/budget.h"
 
 extern "C" {
+#include "snapshot/queries.h"
 #include "utils/datum.h"
 }
 
@@ -60,23 +61,25 @@ public:
 
     void fetch(snapshot::SourceRows &source) {
         progress_.begin("reading the changed keys");
-        snapshot::KeyList keys(plan_);
+        store::KeyList keys(plan_.history(), plan_.key());
         changes_.deform_only(key_size_ + time_field);
         for (changes_.start(); changes_.current();)
             key_scratch_.use([&] { list_next_key(keys); });
 
         const bool needs_all = !backlog_.truncations.empty();
-        each_version_of(plan_, keys, snapshot::Wanted::latest, [&](const store::Version &version) {
-            progress_.count_row();
-            if (!needs_all || !version.period.open)
-                versions_.add(version);
-        });
-        keys.rows.end();
-        if (needs_all)
-            each_open_version(plan_, [&](const store::Version &version) {
+        keys.read({evolved_table_sql(plan_), plan_.columns, store::KeyList::latest},
+                  [&](const store::Version &version) {
+                      progress_.count_row();
+                      if (!needs_all || !version.period.open)
+                          versions_.add(version);
+                  });
+        if (needs_all) {
+            store::Reader reader(plan_.history(), plan_.key(), plan_.columns);
+            pg::Select(open_versions_sql(plan_)).stream([&](TupleTableSlot *slot) {
                 progress_.count_row();
-                versions_.add(version);
+                versions_.add(reader.read(slot, true));
             });
+        }
         present_.fetch(source);
     }
 
@@ -125,7 +128,7 @@ private:
     }
 
     // The source is asked for a value that all of the key's changes omit, unless the open version has it.
-    void list_next_key(snapshot::KeyList &keys) {
+    void list_next_key(store::KeyList &keys) {
         const pg::Values key = copy_key();
         keys.add(key);
         const bool may_lack_version = number(kind_field) == Change::arrival || plan_.source.deleted_when;

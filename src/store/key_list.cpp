@@ -16,6 +16,12 @@ namespace {
 // OFFSET keeps the planner from turning the probes into a join, which old statistics could make a scan.
 constexpr const char *probe = R"(
     SELECT t.* FROM scd2_keys AS k, LATERAL (SELECT {columns} FROM {table} AS t WHERE {match} AND {open} OFFSET 0) AS t)";
+constexpr const char *probe_for_latest = R"(
+    SELECT t.* FROM scd2_keys AS k, LATERAL (
+        (SELECT {columns} FROM {table} AS t WHERE {match} AND {open})
+        UNION ALL
+        (SELECT {columns} FROM {table} AS t WHERE {match} AND {start} IS NOT NULL ORDER BY {start} DESC LIMIT 1)
+        LIMIT 1) AS t)";
 constexpr const char *join = R"(
     SELECT {columns} FROM {table} AS t WHERE {open} AND EXISTS (SELECT FROM scd2_keys AS k WHERE {match}))";
 
@@ -75,6 +81,9 @@ void KeyList::read(const Query &query, pg::Callback<void(const Version &)> handl
     // A probe costs about as much as scanning a page.
     const bool probes =
         size() > 0 && size() < page_count(history_.relid) && table::has_lookup_index(history_, key_);
+    const bool stops_early = probes && query.versions == latest;
+    const char *statement = stops_early ? probe_for_latest : probes ? probe : join;
+    const char *is_open = stops_early || query.versions == open ? history_.is_open_sql("t") : "true";
     for (uint32 nulls : null_patterns_)
         pg::with_fixed_settings([&] {
             Reader reader(history_, key_, query.columns);
@@ -82,12 +91,13 @@ void KeyList::read(const Query &query, pg::Callback<void(const Version &)> handl
                 prefer_index_scans();
             else
                 pg::set_for_now("jit", "off");
-            const char *sql = pg::fill(probes ? probe : join,
-                                       {{"columns", psprintf("%s%s", reader.list_sql("t"),
-                                                             query.addresses ? ", t.tableoid, t.ctid" : "")},
-                                        {"table", query.table},
-                                        {"match", match_sql(nulls)},
-                                        {"open", query.only_open ? history_.is_open_sql("t") : "true"}});
+            const char *sql =
+                pg::fill(statement, {{"columns", psprintf("%s%s", reader.list_sql("t"),
+                                                          query.addresses ? ", t.tableoid, t.ctid" : "")},
+                                     {"table", query.table},
+                                     {"match", match_sql(nulls)},
+                                     {"open", is_open},
+                                     {"start", history_.meta_sql(table::Meta::valid_from, "t")}});
             table::cluster().stream_over(history_, keys_, "scd2_keys", sql, [&](TupleTableSlot *slot) {
                 handler(reader.read(slot, query.addresses));
             });

@@ -15,10 +15,15 @@ public:
     void add(pg::Values key);
     int64 size() const { return keys_.size(); }
 
+    enum Versions {
+        all,
+        open,
+        latest, // the open one, or else the last closed one; others may come too
+    };
     struct Query {
         const char *table; // as a FROM clause has it
         pg::Columns columns;
-        bool only_open = false;
+        Versions versions = all;
         bool addresses = true;
     };
     // In no order. It ends the list.

@@ -33,13 +33,10 @@ def replicate(conn, table, case):
     conn.execute("SELECT create_reference_table(%s)", [table])
 
 
-def finders(conn):
-    return {
-        name
-        for (name,) in rows(
-            conn, "SELECT finder FROM scd2_runs WHERE target = to_regclass('snap') AND NOT created"
-        )
-    }
+def used_only(conn, case, finder):
+    """A log has a finder of its own, wherever its tables are."""
+    used = rows(conn, "SELECT finder FROM scd2_runs WHERE target = to_regclass('snap') AND NOT created")
+    return set(used) <= {("new events" if case["call"].get("on_duplicate") == "sequence" else finder,)}
 
 
 @each_shardable_case
@@ -48,14 +45,14 @@ def test_a_distributed_source(conn, case):
 
     assert distribution(conn, "snap") == distribution(conn, "src")
     # Where a view keeps a column narrow, the coordinator checks that each value fits.
-    assert finders(conn) <= {"pushdown"} or case["name"] == "varchar-widens-under-a-view"
+    assert used_only(conn, case, "pushdown") or case["name"] == "varchar-widens-under-a-view"
 
 
 @each_shardable_case
 def test_a_local_source_and_a_distributed_target(conn, case):
     run_case(conn, case, once("snap", shard))
 
-    assert finders(conn) <= {"fingerprint"}
+    assert used_only(conn, case, "fingerprint")
 
 
 @each_case

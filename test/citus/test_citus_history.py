@@ -169,7 +169,10 @@ def run_ids(conn, table):
 def test_undo(conn, order):
     runs = {table: run_ids(conn, table) for table in ("snap", "plain")}
     for number in order:
-        ours, theirs = (call(conn, "scd2_undo", table, runs[table][number])[0] for table in runs)
+        empties = order == (2, 1, 0) and number == 0
+        ours, theirs = (
+            call(conn, "scd2_undo", table, runs[table][number], force=empties)[0] for table in runs
+        )
         assert ours[1:] == theirs[1:] != (0, 0, 0, 0)
         assert contents(conn, "snap") == contents(conn, "plain")
 

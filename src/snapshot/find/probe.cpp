@@ -91,7 +91,7 @@ bool find_by_probes(const Search &search) {
     search.progress.begin("reading open versions");
     store::KeyList keys(plan.history(), plan.key());
     add_versions_in_scope(search, keys);
-    keys.read({.table = evolved_table_sql(plan), .columns = plan.columns, .only_open = true},
+    keys.read({.table = evolved_table_sql(plan), .columns = plan.columns, .versions = store::KeyList::open},
               [&](const store::Version &version) {
                   search.progress.count_row();
                   candidates.open_versions.add(version, !plan.delete_scope_sql);

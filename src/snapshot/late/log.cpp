@@ -51,7 +51,8 @@ private:
                 ahead.add(first);
         });
         const char *table = evolved_table_sql(plan_);
-        ahead.read({table, plan_.columns, true}, [&](const store::Version &version) { open_.add(version); });
+        ahead.read({table, plan_.columns, store::KeyList::open},
+                   [&](const store::Version &version) { open_.add(version); });
         open_.start();
         candidates_.each_key([&](pg::Values first) {
             const bool has_open = open_.compare(first) == 0;
