@@ -194,7 +194,7 @@ HeapScan &HeapScan::as_described(ParcelReader &parcel) {
     return heap;
 }
 
-int HeapScan::useful_workers() const {
+int HeapScan::useful_workers(bool reads_little) const {
     Query *conditions = makeNode(Query);
     for (const Leaf &leaf : leaves_) {
         if (RelationUsesLocalBuffers(leaf.relation))
@@ -204,7 +204,7 @@ int HeapScan::useful_workers() const {
     if (!IsUnderPostmaster || IsParallelWorker() || max_parallel_hazard(conditions) != PROPARALLEL_SAFE)
         return 0;
     // The setting is meant for the executor. This scan is quicker, so a worker needs more pages to pay off.
-    constexpr uint64 margin = 16;
+    const uint64 margin = reads_little ? 64 : 16;
     return std::min<uint64>(max_parallel_workers_per_gather,
                             block_count_ / std::max<uint64>(min_parallel_table_scan_size * margin, 1));
 }
@@ -258,18 +258,13 @@ int HeapScan::list_tuples(uint64 wanted) {
     return chained ? list_tuples(all_offsets) : count;
 }
 
-// Leaves the page pinned, which keeps its tuples in place, and their offsets in visible_.
+// Leaves the offsets in visible_. The page's pin keeps the tuples in place.
 int HeapScan::read_visible(const Leaf &leaf, BlockNumber block) {
-    CHECK_FOR_INTERRUPTS();
-    const uint64 wanted = leaf.wanted ? leaf.wanted[block % most_wanted_blocks] : all_offsets;
-    if (!wanted)
-        return 0;
-    pin(leaf, block);
     heap_page_prune_opt(leaf.relation, buffer_);
     lock_page(leaf);
     const bool all_visible = PageIsAllVisible(page_) && !snapshot_->takenDuringRecovery;
     prefetch_next_page(page_);
-    int count = list_tuples(wanted);
+    int count = list_tuples(leaf.wanted_in(block));
     if (!all_visible) {
         auto invisible = [&](OffsetNumber offset) {
             if (is_plainly_visible(tuple_at(offset), snapshot_))
@@ -300,50 +295,73 @@ bool HeapScan::passes_filter(const Leaf &leaf, BlockNumber block, OffsetNumber o
     return ExecQualAndReset(leaf.filter, filter_context_);
 }
 
-void HeapScan::pin(const Leaf &leaf, BlockNumber block) {
-    if (pinned_leaf_ == &leaf && BufferGetBlockNumber(buffer_) == block)
-        return;
-    release();
-    if (ahead_.is_active()) {
-        buffer_ = ahead_.pin_next();
-        if (!BufferIsValid(buffer_) || BufferGetBlockNumber(buffer_) != block)
-            elog(ERROR, "read ahead past block %u", block);
-    } else if (buffer_ > 0 && buffer_ < NBuffers && !RelationUsesLocalBuffers(leaf.relation) &&
-               pg::pin_if_holds(buffer_ + 1, leaf.relation, block)) {
-        // Trying the next buffer first saves a lookup that misses the processor's caches.
-        buffer_++;
-        pgstat_count_buffer_read(leaf.relation);
-        pgstat_count_buffer_hit(leaf.relation);
-    } else {
-        const int64 reads = pgBufferUsage.shared_blks_read;
-        buffer_ = ReadBufferExtended(leaf.relation, MAIN_FORKNUM, block, RBM_NORMAL, bulk_read_);
-        // Reading ahead would slow a table that is in the buffers, so it waits for a page that is not.
-        if (pass_ && pgBufferUsage.shared_blks_read != reads)
-            read_ahead_after(block);
-    }
-    page_ = BufferGetPage(buffer_);
-    pinned_leaf_ = &leaf;
+uint64 HeapScan::Leaf::wanted_in(BlockNumber block) const {
+    return wanted ? wanted[block % most_wanted_blocks] : all_offsets;
 }
 
-void HeapScan::read_ahead_after(BlockNumber block) {
-    auto next = [](void *self) -> BlockNumber {
-        auto &heap = *static_cast<HeapScan *>(self);
-        Blocks &pass = *heap.pass_;
-        const uint64 *wanted = heap.leaves_[pass.leaf].wanted;
-        while ((pass.first += pass.stride) < pass.end)
-            if (!wanted || wanted[pass.first % most_wanted_blocks])
-                return pass.first;
-        return InvalidBlockNumber;
-    };
-    const Leaf &leaf = leaves_[pass_->leaf];
-    pass_->first = block;
-    ahead_.begin(leaf.relation, bulk_read_, pass_->stride == 1 && !leaf.wanted, next, this);
+void HeapScan::begin_pass(Blocks blocks) {
+    list_wanted(leaves_[blocks.leaf]);
+    unpinned_ = blocks;
+    next_buffer_ = pin_next();
+}
+
+BlockNumber HeapScan::next_block() {
+    while (unpinned_.first < unpinned_.end)
+        if (const BlockNumber block = std::exchange(unpinned_.first, unpinned_.first + unpinned_.stride);
+            leaves_[unpinned_.leaf].wanted_in(block))
+            return block;
+    return InvalidBlockNumber;
+}
+
+Buffer HeapScan::pin_next() {
+    if (ahead_.is_active())
+        return ahead_.pin_next();
+    const BlockNumber block = next_block();
+    if (block == InvalidBlockNumber)
+        return InvalidBuffer;
+    // A table's pages tend to fill neighbouring buffers, up or down. A guess saves a lookup that misses the
+    // processor's caches.
+    const Leaf &leaf = leaves_[unpinned_.leaf];
+    if (const Buffer guess = buffer_ + buffer_step_; guess > 0 && guess <= NBuffers &&
+                                                     !RelationUsesLocalBuffers(leaf.relation) &&
+                                                     pg::pin_if_holds(guess, leaf.relation, block)) {
+        pgstat_count_buffer_read(leaf.relation);
+        pgstat_count_buffer_hit(leaf.relation);
+        return guess;
+    }
+    const int64 reads = pgBufferUsage.shared_blks_read;
+    const Buffer buffer = ReadBufferExtended(leaf.relation, MAIN_FORKNUM, block, RBM_NORMAL, bulk_read_);
+    buffer_step_ = buffer < buffer_ ? -1 : 1;
+    // Reading ahead would slow a table that is in the buffers, so it waits for a page that is not.
+    if (pgBufferUsage.shared_blks_read != reads)
+        ahead_.begin(
+            leaf.relation, bulk_read_, unpinned_.stride == 1 && !leaf.wanted,
+            [](void *self) { return static_cast<HeapScan *>(self)->next_block(); }, this);
+    return buffer;
+}
+
+bool HeapScan::turn_page() {
+    CHECK_FOR_INTERRUPTS();
+    release();
+    if (!BufferIsValid(next_buffer_))
+        return false;
+    hold(leaves_[unpinned_.leaf], next_buffer_);
+    next_buffer_ = pin_next();
+    to_next_page_ = BufferIsValid(next_buffer_) ? BufferGetPage(next_buffer_) - page_ : 0;
+    return true;
 }
 
 void HeapScan::end_pass() {
     release();
+    if (BufferIsValid(next_buffer_))
+        ReleaseBuffer(std::exchange(next_buffer_, InvalidBuffer));
     ahead_.end();
-    pass_.reset();
+}
+
+void HeapScan::hold(const Leaf &leaf, Buffer buffer) {
+    pinned_leaf_ = &leaf;
+    buffer_ = buffer;
+    page_ = BufferGetPage(buffer);
 }
 
 void HeapScan::lock_page(const Leaf &leaf) {
@@ -360,7 +378,11 @@ void HeapScan::release() {
 Row &HeapScan::fetch(RowId id) {
     Leaf &leaf = leaves_[id >> leaf_shift];
     ItemPointerData tid = tid_of(id);
-    pin(leaf, ItemPointerGetBlockNumber(&tid));
+    if (const BlockNumber block = ItemPointerGetBlockNumber(&tid);
+        pinned_leaf_ != &leaf || BufferGetBlockNumber(buffer_) != block) {
+        release();
+        hold(leaf, ReadBufferExtended(leaf.relation, MAIN_FORKNUM, block, RBM_NORMAL, bulk_read_));
+    }
     lock_page(leaf);
     point_at(leaf.row, ItemPointerGetOffsetNumber(&tid));
     LockBuffer(buffer_, BUFFER_LOCK_UNLOCK);

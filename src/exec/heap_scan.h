@@ -28,6 +28,8 @@ public:
         BlockNumber block_count;
         const uint64 *wanted; // for each block, a bit for each offset; both wrap around. Null means all.
         Oid narrowing_index = InvalidOid; // from which that is yet to be made
+
+        uint64 wanted_in(BlockNumber block) const;
     };
 
     // Null unless the query only reads plain columns from sequential scans of heap tables. Whatever else
@@ -43,7 +45,7 @@ public:
     Snapshot snapshot() const { return snapshot_; }
     uint64 block_count() const { return block_count_; }
     // How many parallel workers may share the scan, and are worth starting.
-    int useful_workers() const;
+    int useful_workers(bool reads_little) const;
     // Whether a tuple that is among the rows once always is, with the same bytes, for as long as it is
     // visible.
     bool is_repeatable() const { return repeatable_; }
@@ -72,10 +74,9 @@ public:
     template <class Sift, class Visit, class Pause>
     pg_attribute_always_inline bool scan_blocks(Blocks blocks, Sift &&sift, Visit &&visit, Pause &&pause) {
         Leaf &leaf = leaves_[blocks.leaf];
-        list_wanted(leaf);
-        pass_ = blocks;
         bool wanted = true;
-        for (uint64 block = blocks.first; wanted && block < blocks.end; block += blocks.stride) {
+        for (begin_pass(blocks); wanted && turn_page(); pause()) {
+            const BlockNumber block = BufferGetBlockNumber(buffer_);
             const int count = read_visible(leaf, block);
             for (int i = 0; wanted && i < count; i++) {
                 point_at(leaf.row, visible_[i]);
@@ -83,7 +84,6 @@ public:
                 if (sift(leaf.row) && (!leaf.filter || passes_filter(leaf, block, visible_[i])))
                     scratch_.use([&] { wanted = visit(leaf.row, id_of(blocks.leaf, block, visible_[i])); });
             }
-            pause();
         }
         end_pass();
         return wanted;
@@ -109,20 +109,23 @@ private:
     void point_at(Row &row, OffsetNumber offset) const {
         row.point_at(tuple_at(offset), ItemIdGetLength(PageGetItemId(page_, offset)));
     }
-    // The scan waits mostly for memory. A table's next page tends to be in the next buffer, and to have its
-    // tuples in the same places, so that is fetched piece by piece while this one is read.
-    static void prefetch_next_page(const void *place) {
+    // The scan waits mostly for memory. The next page tends to have its tuples in the same places, so it is
+    // fetched piece by piece while this one is read.
+    void prefetch_next_page(const void *place) const {
         for (int line = 0; line < 3; line++)
-            __builtin_prefetch(static_cast<const char *>(place) + BLCKSZ + 64 * line);
+            __builtin_prefetch(static_cast<const char *>(place) + to_next_page_ + 64 * line);
     }
 
     void list_wanted(Leaf &leaf);
-    void read_ahead_after(BlockNumber block);
+    void begin_pass(Blocks blocks);
+    BlockNumber next_block();
+    Buffer pin_next();
+    bool turn_page();
     void end_pass();
     int read_visible(const Leaf &leaf, BlockNumber block);
     int list_tuples(uint64 wanted);
     bool passes_filter(const Leaf &leaf, BlockNumber block, OffsetNumber offset);
-    void pin(const Leaf &leaf, BlockNumber block);
+    void hold(const Leaf &leaf, Buffer buffer);
     void lock_page(const Leaf &leaf);
     void release();
 
@@ -133,8 +136,11 @@ private:
     ExprContext *filter_context_ = nullptr;
     Snapshot snapshot_ = nullptr;
     BufferAccessStrategy bulk_read_ = nullptr;
-    std::optional<Blocks> pass_; // while reading ahead, `first` is the last block that was asked for
+    Blocks unpinned_{}; // what is left of the pass
     pg::ReadAhead ahead_;
+    Buffer next_buffer_ = InvalidBuffer;
+    int buffer_step_ = 1;
+    ptrdiff_t to_next_page_ = 0;
     const Leaf *pinned_leaf_ = nullptr;
     Buffer buffer_ = InvalidBuffer;
     Page page_ = nullptr;

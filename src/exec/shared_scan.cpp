@@ -30,7 +30,7 @@ std::optional<HeapScan::Blocks> Share::next_range() {
 }
 
 int run(HeapScan &heap, const SharedScan &scan) {
-    const int count = scan.entry ? heap.useful_workers() : 0;
+    const int count = scan.entry ? heap.useful_workers(scan.reads_little) : 0;
     if (count == 0) {
         Tickets tickets;
         Share whole(heap, tickets, true, no_pause);

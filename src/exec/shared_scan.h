@@ -43,6 +43,7 @@ struct SharedScan {
     pg::Callback<void(Share &)> read;      // the leader's part
     // Takes a worker's message, which is aligned for any type. False stops the scan, but more may follow.
     pg::Callback<bool(std::string_view)> receive;
+    bool reads_little = false; // of each row, such as its header and key
 };
 
 // With as many workers as are useful, which may be none. Returns how many took part.

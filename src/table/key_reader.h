@@ -13,7 +13,7 @@ public:
     KeyReader(const Key &key, const pg::Columns &row_columns);
 
     // Valid until the next call, in the current memory context.
-    pg::Values operator()(exec::Row &row) {
+    pg_attribute_always_inline pg::Values operator()(exec::Row &row) {
         if (!computed_.empty())
             compute(row);
         for (int i = size_ - 1; i >= 0; i--)

@@ -96,7 +96,8 @@ private:
                                 [&](std::string_view message) {
                                     return std::ranges::all_of(exec::items_in<Fingerprint>(message),
                                                                std::ref(take));
-                                }});
+                                },
+                                way_.recency.has_value()});
     }
     const char *entry() const;
     void describe(exec::Parcel &task, bool of_source) const;

@@ -96,6 +96,7 @@ void FingerprintTable::seal() {
     slots_ = pg::allocate<uint32>(size_t{slot_mask_} + 1, context_);
     for (uint32 i = 0; i < count_; i++) {
         CHECK_FOR_INTERRUPTS();
+        __builtin_prefetch(&slots_[prints_[std::min(i + 16, count_ - 1)].key & slot_mask_]);
         uint32 *slot = slot_for(prints_[i].key);
         if (*slot == 0)
             *slot = tag_of(prints_[i].key) | (i + 1);

@@ -192,7 +192,7 @@ std::optional<int64> RecentRows::count_old(exec::HeapScan &heap, const store::Re
     const int workers = exec::run(
         heap, {workers_can_follow(plan_) ? "scd2_count_old" : nullptr, describe,
                [&](exec::Share &share) { add(count_old_in(share, recency_, versions)); },
-               [&](std::string_view message) { return add(exec::items_in<int64>(message).front()); }});
+               [&](std::string_view message) { return add(exec::items_in<int64>(message).front()); }, true});
     workers_ = std::max(workers_, workers);
     return total;
 }
