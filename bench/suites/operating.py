@@ -87,7 +87,7 @@ def race_status(bench: Bench, conn: Connection, tables: int) -> list[str]:
     for table in range(tables):
         for size in range(1, RUNS_PER_TABLE + 1):
             snapshot(conn, f"SELECT generate_series(1, {size}) AS id", f"history_{table}", "id")
-    conn.execute("VACUUM (ANALYZE) scd2_tables, pg_class, pg_constraint")
+    conn.execute("VACUUM (ANALYZE) scd2_internal.scd2_tables, pg_class, pg_constraint")
     complete = "SELECT count(*) FROM scd2_status WHERE last_changes = 1 AND length(chart) = %s"
     if value(conn, complete, RUNS_PER_TABLE) != tables:
         raise AssertionError("scd2_status does not show every table's runs")
