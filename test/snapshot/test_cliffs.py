@@ -3,7 +3,7 @@
 import psycopg
 import pytest
 
-from harness.database import rows, value
+from harness.database import fresh_database, rows, value
 
 KEYS = 20_000
 
@@ -55,6 +55,26 @@ def test_a_batch_may_reach_beyond_its_delete_scope(large):
     options = "hard_deletes => 'invalidate', delete_scope => 'id <= 100'"
     assert run(large, batch(11, 120), options) == ("probe", 0, 110, 10, 0)
     assert run(large, batch(10, 120), options) == ("probe", 1, 0, 0, 110)
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "counts"),
+    [
+        (batch(KEYS - 9, KEYS + 5), "", (5, 10, 0, 0)),
+        (
+            batch(11, 120, "id % 2"),
+            "hard_deletes => 'new_record', delete_scope => 'id <= 100'",
+            (0, 55, 10, 55),
+        ),
+        (batch(1, 10, "id % 2"), "hard_deletes => 'ignore', deleted_when => 'id > 8'", (0, 4, 2, 4)),
+        (batch(1, 10, "(id % 2)::bigint"), "", (0, 5, 0, 5)),
+        ("SELECT id, 0 AS v, nullif(id % 2, 0) AS w FROM generate_series(1, 10) AS id", "", (0, 5, 0, 5)),
+    ],
+)
+def test_a_dry_run_foretells_the_counts_of_a_probed_run(large, source, options, counts):
+    call = f"scd2_snapshot($q${source}$q$, 'snap', dry_run => true{options and ', '}{options})"
+    assert rows(large, f"SELECT inserted, updated, deleted, unchanged FROM {call}") == [counts]
+    assert run(large, source, options) == ("probe", *counts)
 
 
 def test_a_source_that_is_larger_than_expected_is_read_once(large):
@@ -135,6 +155,40 @@ def test_a_concatenated_key_is_indexed_if_its_text_is_certain(conn, key, indexes
         assert rows(conn, f"SELECT scd2_lookup('snap', {key}) ->> 'v' FROM src") == [("1",)] * 3
         with pytest.raises(psycopg.errors.UniqueViolation):
             conn.execute("INSERT INTO snap SELECT * FROM snap WHERE dbt_valid_to IS NULL AND id = 2")
+
+
+@pytest.mark.parametrize("key", ["concat(id, '-', region)", "concat_ws('||', region, id)"])
+def test_a_concatenated_key_keeps_its_indexes_through_a_dump(conn, database, tmp_path, key):
+    conn.execute(f"""
+        CREATE TABLE src (id int, region varchar(9), v int);
+        INSERT INTO src SELECT id, nullif(id % 3, 0), 0 FROM generate_series(1, {KEYS}) AS id""")
+    run(conn, options=f"$${key}$$")
+    definitions = "SELECT indexdef FROM pg_indexes WHERE tablename = 'snap' ORDER BY 1"
+    indexes = rows(conn, definitions)
+    assert len(indexes) == 2
+    cluster = database.cluster
+    cluster.run_client("pg_dump", "-Fc", "-f", tmp_path / "dump", database=database.name)
+
+    with fresh_database(cluster) as copy, copy.connect() as restored:
+        cluster.run_client("pg_restore", "--exit-on-error", "-d", copy.name, tmp_path / "dump")
+        restored.execute("ANALYZE src")
+
+        def scans():
+            """The rows read without an index, and the scans of indexes."""
+            query = "SELECT seq_tup_read, idx_scan FROM pg_stat_xact_all_tables WHERE relname = 'snap'"
+            return rows(restored, query)[0]
+
+        with restored.transaction():
+            before = scans()
+            assert run(restored, "SELECT id, region, 1 AS v FROM src WHERE id <= 3") == ("probe", 0, 3, 0, 0)
+            after_run = scans()
+            lookups = f"SELECT scd2_lookup('snap', {key}) ->> 'v' FROM src WHERE id <= 4 ORDER BY id"
+            assert rows(restored, lookups) == [("1",), ("1",), ("1",), ("0",)]
+            after_lookups = scans()
+        assert before[0] == after_run[0] == after_lookups[0]
+        assert before[1] < after_run[1] < after_lookups[1]
+        assert run(restored, options=f"$${key}$$")[1:] == (0, 3, 0, KEYS - 3)
+        assert rows(restored, definitions) == indexes
 
 
 def test_a_concatenated_key_without_indexes_may_stay_long(conn):
