@@ -84,7 +84,8 @@ Oid find_namesake(const RangeVar *name) {
                 SELECT start || letter, substr(rest, 2)
                 FROM spellings, left(rest, 1) AS given, LATERAL (VALUES (given), (lower(given)), (upper(given))) AS v (letter)
                 WHERE rest <> '' AND starts_with(
-                    (SELECT min(relname) FROM pg_class WHERE relname >= (start || letter)::name COLLATE "C"), start || letter))
+                    (SELECT relname FROM pg_class WHERE relname >= (start || letter)::name COLLATE "C" ORDER BY relname LIMIT 1),
+                    start || letter))
             SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
             WHERE c.relkind IN ('r', 'p') AND c.relname = ANY (ARRAY(SELECT start::name COLLATE "C" FROM spellings WHERE rest = ''))
               AND lower(n.nspname::text COLLATE "default") = lower($1))",

@@ -199,3 +199,17 @@ def test_a_concatenated_key_without_indexes_may_stay_long(conn):
     conn.execute("INSERT INTO src SELECT 2, string_agg(md5(i::text), '') FROM generate_series(1, 500) i")
     assert run(conn)[1:] == (1, 0, 0, 1)
     assert index_count(conn) == 0
+
+
+def test_a_namesake_is_found_without_reading_the_catalog(conn):
+    conn.execute("""DO $$ BEGIN
+        FOR i IN 1..2000 LOOP EXECUTE format('CREATE TYPE type%s AS ()', i); END LOOP;
+        ANALYZE pg_class;
+    END $$""")
+    conn.execute("SELECT scd2_snapshot('SELECT 1 AS id', 'customer_history', 'id')")
+    read = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_sys_tables WHERE relname = 'pg_class'"
+    with conn.transaction():
+        before = value(conn, read)
+        with pytest.raises(psycopg.Error, match="only in letter case"), conn.transaction():
+            conn.execute("""SELECT scd2_snapshot('SELECT 1 AS id', '"Customer_History"', 'id')""")
+        assert value(conn, read) - before < 1000
