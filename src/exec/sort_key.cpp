@@ -9,6 +9,7 @@ extern "C" {
 #include "catalog/pg_collation.h"
 #include "catalog/pg_enum.h"
 #include "libpq/pqformat.h"
+#include "utils/array.h"
 #include "utils/fmgroids.h"
 #include "utils/formatting.h"
 #include "utils/numeric.h"

@@ -93,6 +93,11 @@ def test_parallel_workers_read_a_plain_table_beside_citus(conn):
     conn.execute("SET min_parallel_table_scan_size = 0; SET parallel_leader_participation = off")
     assert on_both(conn, "SELECT * FROM scd2_diff(NULL::{t}, '2025-01-03')")
 
+    conn.execute("UPDATE copy SET v = 'fourth' WHERE id BETWEEN 8 AND 10")
+    run = snapshot(conn, "copy", "plain", "id", hard_deletes="new_record")
+    assert (run.inserted, run.updated, run.deleted) == (0, 3, 0)
+    assert value(conn, "SELECT finder FROM scd2_runs WHERE run_id = %s", run.run_id).endswith("in parallel")
+
 
 def test_readings_agree_as_a_connections_first_query(database, conn):
     for query in READINGS:
