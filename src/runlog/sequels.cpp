@@ -31,8 +31,8 @@ pg::Vec<int> Sequels::overwritten_columns(NullableDatum id) const {
     pg::Vec<int> columns;
     if (id.isnull || overwrites_.empty())
         return columns;
-    for (const Overwrite &each :
-         pg::equal_span(overwrites_, UndoRecord::hash_id(pg::view_of(id.value)), &Overwrite::id))
+    const uint64 hash = UndoRecord::hash_id(pg::view_of(id.value));
+    for (const Overwrite &each : pg::equal_span(overwrites_, hash, &Overwrite::id))
         for (int column : *each.columns)
             if (column >= 0)
                 columns.push_once(column);
