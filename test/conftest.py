@@ -47,10 +47,17 @@ def new_cluster(installation):
         yield start
 
 
-@pytest.fixture
-def database(cluster):
-    """A database of the test's own, with the extension."""
+@pytest.fixture(scope="session")
+def template(cluster):
+    """Copying it is quicker than creating the extension."""
     with fresh_database(cluster) as database:
+        yield database.name
+
+
+@pytest.fixture
+def database(cluster, template):
+    """A database of the test's own, with the extension."""
+    with fresh_database(cluster, f"TEMPLATE {template}") as database:
         yield database
 
 

@@ -39,7 +39,7 @@ def fresh_database(cluster: Cluster, create_options: str = "") -> Iterator[Datab
         admin.execute(f"CREATE DATABASE {database.name} {create_options}")
     try:
         with database.connect() as conn:
-            conn.execute("CREATE EXTENSION scd2")
+            conn.execute("CREATE EXTENSION IF NOT EXISTS scd2")
         yield database
     finally:
         with Database(cluster).connect() as admin:

@@ -33,6 +33,7 @@ def used(conn):
     return value(conn, "SELECT sum(used_bytes) FROM pg_backend_memory_contexts")
 
 
+@pytest.mark.slow
 def test_10000_runs_in_one_connection(conn):
     repeat(conn, 200, f"{RUN} COMMIT;")
     used(conn)

@@ -75,6 +75,7 @@ def contents(conn, table):
     return columns, columns and digest(conn, f"TABLE {table}")
 
 
+@pytest.mark.slow
 def test_faults_at_random_points(new_cluster):
     rng = random.Random(SEED)
     database = Database(new_cluster({"autovacuum": "off"}))

@@ -170,6 +170,7 @@ def test_an_older_snapshot_sees_nothing_of_a_first_load(database, conn):
         ("snap", "scd2_diff(NULL::snap, '2000-01-01')"),
     ],
 )
+@pytest.mark.slow
 def test_a_snapshot_that_is_too_old_fails_as_in_sql(conn, new_cluster, table, call):
     if conn.info.server_version >= 170000:
         pytest.skip("PostgreSQL 17 removed old_snapshot_threshold")

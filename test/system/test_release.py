@@ -11,6 +11,8 @@ from harness.system import CHECKOUT, CommandError, run
 from support.admin import contents, problems, refused, timeline
 from support.manual import run_page
 
+pytestmark = pytest.mark.slow
+
 USERS_OBJECTS = """
     CREATE EXTENSION scd2;
     CREATE TYPE mood AS ENUM ('a', 'b', '?');
