@@ -1,5 +1,7 @@
 """The limits that docs/guarantees.md states: each can be reached, and none passed."""
 
+import os
+
 import psycopg
 import pytest
 
@@ -100,6 +102,7 @@ def test_an_array_has_the_same_limit(conn, option):
     assert run(conn, "SELECT 1 AS id", cols=entries[:1664]) == {"inserted": 1}
 
 
+@pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="AddressSanitizer holds on to freed memory")
 @pytest.mark.parametrize("key", ["NULL", "1"])
 @pytest.mark.parametrize(
     "call", ["scd2_validate('snap', 'id')", "scd2_repair('snap', 'id', dry_run => true)"]
