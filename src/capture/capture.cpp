@@ -192,9 +192,7 @@ void Capture::read(TimestampTz clock) {
     if (std::ranges::all_of(positions_, is_as_it_was))
         router->narrow_to(tables_.map([](const CapturedTable *table) { return table->source; }));
 
-    ErrorData *error =
-        pg::catching([&] { decode(pass); },
-                     [](const ErrorData &each) { return each.sqlerrcode != ERRCODE_QUERY_CANCELED; });
+    ErrorData *error = pg::attempt([&] { decode(pass); });
     if (error && means_slot_is_unusable(*error))
         lose_slot(*error);
     else

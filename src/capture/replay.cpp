@@ -2,11 +2,11 @@
 
 #include "capture/computed.h"
 #include "snapshot/decide/decider.h"
+#include "snapshot/queries.h"
 #include "snapshot/write.h"
 #include "store/budget.h"
 
 extern "C" {
-#include "snapshot/queries.h"
 #include "utils/datum.h"
 }
 

@@ -127,30 +127,11 @@ const Turn::Setbacks *Turn::setbacks_of(const char *target) const {
 }
 
 ErrorData *try_alone(pg::Callback<bool()> body) {
-    MemoryContext context = CurrentMemoryContext;
-    ResourceOwner owner = CurrentResourceOwner;
-    ErrorData *volatile error = nullptr;
-    BeginInternalSubTransaction(nullptr);
-    MemoryContextSwitchTo(context);
-    PG_TRY();
-    {
+    ErrorData *error = pg::try_subtransaction([&] {
         bool keep = false;
         pg::with_spi([&] { keep = body(); });
-        if (keep)
-            ReleaseCurrentSubTransaction();
-        else
-            RollbackAndReleaseCurrentSubTransaction();
-    }
-    PG_CATCH();
-    {
-        MemoryContextSwitchTo(context);
-        error = CopyErrorData();
-        FlushErrorState();
-        RollbackAndReleaseCurrentSubTransaction();
-    }
-    PG_END_TRY();
-    MemoryContextSwitchTo(context);
-    CurrentResourceOwner = owner;
+        return keep;
+    });
     if (error && ends_statement(*error))
         ReThrowError(error);
     return error;

@@ -166,7 +166,7 @@ Vec<Oid> children_seen_by(Oid relid, Snapshot snapshot) {
     return children;
 }
 
-ErrorData *catching(Callback<void()> body, Callback<bool(const ErrorData &)> is_expected) {
+ErrorData *try_subtransaction(Callback<bool()> body) {
     MemoryContext context = CurrentMemoryContext;
     ResourceOwner owner = CurrentResourceOwner;
     BeginInternalSubTransaction(nullptr);
@@ -174,8 +174,10 @@ ErrorData *catching(Callback<void()> body, Callback<bool(const ErrorData &)> is_
     ErrorData *volatile error = nullptr;
     PG_TRY();
     {
-        body();
-        ReleaseCurrentSubTransaction();
+        if (body())
+            ReleaseCurrentSubTransaction();
+        else
+            RollbackAndReleaseCurrentSubTransaction();
     }
     PG_CATCH();
     {
@@ -187,9 +189,21 @@ ErrorData *catching(Callback<void()> body, Callback<bool(const ErrorData &)> is_
     PG_END_TRY();
     MemoryContextSwitchTo(context);
     CurrentResourceOwner = owner;
+    return error;
+}
+
+ErrorData *catching(Callback<void()> body, Callback<bool(const ErrorData &)> is_expected) {
+    ErrorData *error = try_subtransaction([&] {
+        body();
+        return true;
+    });
     if (error && !is_expected(*error))
         ReThrowError(error);
     return error;
+}
+
+ErrorData *attempt(Callback<void()> body) {
+    return catching(body, [](const ErrorData &error) { return error.sqlerrcode != ERRCODE_QUERY_CANCELED; });
 }
 
 TransactionId in_subtransaction(Callback<void()> body) {

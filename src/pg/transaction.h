@@ -39,8 +39,12 @@ Vec<Oid> children_of(Oid relid);
 // The same as the snapshot sees them.
 Vec<Oid> children_seen_by(Oid relid, Snapshot snapshot);
 
+// Runs `body` in a subtransaction, which is rolled back unless it returns true. Returns its error, if any.
+ErrorData *try_subtransaction(Callback<bool()> body);
 // Runs `body` in a subtransaction, and returns its error if `is_expected` takes it.
 ErrorData *catching(Callback<void()> body, Callback<bool(const ErrorData &)> is_expected);
+// The same for any error but a cancellation.
+ErrorData *attempt(Callback<void()> body);
 
 // Runs `body` in a subtransaction and returns its id, which no other write of the transaction carries.
 TransactionId in_subtransaction(Callback<void()> body);

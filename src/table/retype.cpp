@@ -1,9 +1,9 @@
 #include "table/retype.h"
 
-#include "pg/attempt.h"
 #include "pg/evaluate.h"
 #include "pg/settings.h"
 #include "pg/spi.h"
+#include "pg/transaction.h"
 
 extern "C" {
 #include "commands/defrem.h"

@@ -1,7 +1,7 @@
 #include "table/views/upkeep.h"
 
-#include "pg/attempt.h"
 #include "pg/spi.h"
+#include "pg/transaction.h"
 #include "table/row_type.h"
 
 extern "C" {

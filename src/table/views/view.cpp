@@ -1,6 +1,6 @@
 #include "table/views/view.h"
 
-#include "pg/attempt.h"
+#include "pg/transaction.h"
 #include "table/cluster.h"
 #include "table/row_type.h"
 #include "table/views/reshape.h"
